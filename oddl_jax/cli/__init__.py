@@ -1,0 +1,1 @@
+"""The `oddl` command."""

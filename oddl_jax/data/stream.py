@@ -1,0 +1,55 @@
+"""A stream as the runner sees it. Tasks are here for scoring only."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.spec import Spec
+
+Rows = tuple[np.ndarray, np.ndarray]
+CHUNK_BYTES = 2**22
+
+
+def chunk_rows(shape: tuple[int, ...]) -> int:
+    return int(np.clip(CHUNK_BYTES // np.prod(shape), 10, 5000))
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """How a user's data maps to a learner's rows and class numbers. It is stored as JSON."""
+
+    labels: list[Any]  # by class number; empty without labels
+    shape: list[int]  # of a learner's row
+    pixel_range: float = 0  # the value of white in arrays of images; 0 for vectors
+    columns: list[dict[str, Any]] | None = None  # a table's features
+    target: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class TestSet:
+    __test__ = False
+
+    take: Callable[[np.ndarray], np.ndarray]  # rising row numbers -> rows
+    y: np.ndarray | None  # class numbers; -1 for a class that the stream lacks
+    groups: np.ndarray  # each row's task or, where there are no tasks, its class
+    has_tasks: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream:
+    spec: Spec
+    schema: Schema
+    length: int
+    read: Callable[[int], Iterator[Rows]]  # chunks, from a row number onwards
+    fingerprint: str  # changes when the data does
+    test: TestSet | None = None
+    task_ends: tuple[int, ...] = ()
+    remarks: tuple[str, ...] = ()  # what the user should know about how the data was read
+
+
+def read_by_index(take: Callable[[np.ndarray], Rows], length: int, shape: tuple[int, ...]) -> Callable[[int], Iterator[Rows]]:
+    """A `Stream.read` for data with random access."""
+    size = chunk_rows(shape)
+    return lambda offset: (take(np.arange(start, min(start + size, length))) for start in range(offset, length, size))

@@ -1,0 +1,1 @@
+"""The mathematics: small pure functions over arrays."""

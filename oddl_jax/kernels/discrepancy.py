@@ -1,0 +1,62 @@
+"""The discrepancy between experts. Equation numbers are those of Ye and Bors (2025).
+
+P is the padded number of experts, G the samples each one generated, M the rows of the memory.
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def class_distance(a: Array, b: Array) -> Array:
+    """The authors' loss: the distance between two class numbers."""
+    return jnp.abs(a - b).astype(jnp.float32)
+
+
+def disagreement(a: Array, b: Array) -> Array:
+    return (a != b).astype(jnp.float32)
+
+
+def reconstruction_distance(a: Array, b: Array) -> Array:
+    """L_R of Eq. 36: the squared distance between reconstructions, (..., D) -> (...)."""
+    return jnp.square(a - b).sum(-1)
+
+
+LOSSES = {"class_distance": class_distance, "disagreement": disagreement}
+
+
+def discrepancy(on_generated: Array, on_memory: Array, filled: Array) -> Array:
+    """Eq. 29 and 36. Losses between each expert and the evaluator, (P, G) and (P, M); filled (M,) -> (P,)."""
+    chex.assert_rank([on_generated, on_memory, filled], [2, 2, 1])
+
+    def one_expert(generated: Array, memory: Array) -> Array:
+        return jnp.abs(generated.mean() - memory.mean(where=filled))
+
+    return jax.vmap(one_expert)(on_generated, on_memory)
+
+
+def expansion_test(discrepancies: Array, valid: Array, threshold: float) -> tuple[Array, Array]:
+    """Eq. 30 and 37. (P,) each -> whether to expand, and the smallest discrepancy.
+
+    With no frozen expert the answer is yes: Algorithm 1 freezes the first once the memory is full.
+    """
+    smallest = jnp.where(valid, discrepancies, jnp.inf).min()
+    return ~valid.any() | (smallest >= threshold), jnp.where(valid.any(), smallest, jnp.nan)
+
+
+def novelty(on_generated: Array, on_memory: Array, partner: Array, valid: Array) -> Array:
+    """Eq. 33. Row m is set against generated sample `partner[m]`, (M,); valid (P,) -> (M,)."""
+    gaps = jnp.abs(on_memory - on_generated[:, partner])
+    return jnp.where(valid[:, None], gaps, 0).sum(0) / jnp.maximum(valid.sum(), 1)
+
+
+def most_redundant(costs: Array, valid: Array) -> Array:
+    """Section 7: one of the closest pair of experts, the one whose data the other codes better.
+
+    costs[i, j] (P, P) is expert i's code length for expert j's samples -> an index.
+    """
+    regret = costs - jnp.diag(costs)
+    pairs = valid[:, None] & valid & ~jnp.eye(len(valid), dtype=bool)
+    i, j = jnp.unravel_index(jnp.where(pairs, regret + regret.T, jnp.inf).argmin(), costs.shape)
+    return jnp.where(regret[i, j] < regret[j, i], j, i)

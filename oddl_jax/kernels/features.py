@@ -1,0 +1,96 @@
+"""Fixed features for the gate, fitted without labels to the first rows of a stream."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from oddl_jax.kernels import scaling
+
+PATCH_SIDE = 6
+POOLS_PER_SIDE = 3
+MOST_POSITIONS_PER_SIDE = 32
+THRESHOLD = 0.5
+CONTRAST_FLOOR = 10 / 255**2
+WHITENING_FLOOR = 0.1
+PATCHES_PER_IMAGE = 40
+
+
+class PatchFilters(NamedTuple):
+    weights: Array  # (patch size, K), whitening included
+    bias: Array  # (K,)
+
+
+class Projection(NamedTuple):
+    moments: scaling.Moments
+    weights: Array  # (D, K)
+    bias: Array  # (K,)
+
+
+def patches(image: Array) -> Array:
+    """uint8 (H, W, C) -> contrast-normalised patches, (rows, columns, patch size)."""
+    height, width, _ = image.shape
+    side = max(1, min(PATCH_SIDE, min(height, width) // 2))
+    stride = -(-(max(height, width) - side + 1) // MOST_POSITIONS_PER_SIDE)
+    strips = jnp.concatenate([image[:, j : width - side + 1 + j : stride] / 255 for j in range(side)], -1)
+    values = jnp.concatenate([strips[i : height - side + 1 + i : stride] for i in range(side)], -1)
+    centred = values - values.mean(-1, keepdims=True) if side > 1 else values
+    return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + CONTRAST_FLOOR)
+
+
+def fit_patch_filters(key: Array, images: Array, mask: Array, count: int) -> PatchFilters:
+    """`count` random whitened patches of the masked (N, H, W, C) images."""
+    place_key, choice_key = jax.random.split(key)
+
+    def draw(image_and_key: tuple[Array, Array]) -> Array:
+        found = patches(image_and_key[0])
+        return jax.random.choice(image_and_key[1], found.reshape(-1, found.shape[-1]), (PATCHES_PER_IMAGE,))
+
+    sample = jax.lax.map(draw, (images, jax.random.split(place_key, len(images))), batch_size=20)
+    sample = sample.reshape(-1, sample.shape[-1])
+    share = jnp.repeat(mask, PATCHES_PER_IMAGE) / (PATCHES_PER_IMAGE * jnp.maximum(mask.sum(), 1))
+    mean = share @ sample
+    variances, axes = jnp.linalg.eigh(((sample - mean).T * share) @ (sample - mean))
+    whitening = (axes * jax.lax.rsqrt(variances + WHITENING_FLOOR)) @ axes.T
+    # Blank patches would all make the same filter, so the draw favours contrast.
+    odds = share * jnp.square(sample).mean(1) + 1e-12
+    filters = (jax.random.choice(choice_key, sample, (count,), p=odds / odds.sum()) - mean) @ whitening
+    weights = whitening @ _unit_length(filters).T
+    return PatchFilters(weights, -mean @ weights)
+
+
+def _pooling(positions: int) -> np.ndarray:
+    """(3, positions): overlapping bell-shaped weights, so a small shift changes features little."""
+    places = (np.arange(positions) + 0.5) / positions
+    centres = (np.arange(POOLS_PER_SIDE) + 0.5) / POOLS_PER_SIDE
+    weights = np.exp(-0.5 * ((places - centres[:, None]) * POOLS_PER_SIDE / 0.4) ** 2)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def patch_features(filters: PatchFilters, image: Array) -> Array:
+    """One uint8 (H, W, C) image -> (18 K,) of unit length."""
+    found = patches(image)
+    pooling = np.kron(_pooling(found.shape[0]), _pooling(found.shape[1]))
+    responses = found.reshape(-1, found.shape[-1]) @ filters.weights + filters.bias
+    pooled = [pooling @ jax.nn.relu(sign * responses - THRESHOLD) for sign in (1, -1)]
+    return _unit_length(jnp.sqrt(jnp.concatenate(pooled).ravel()))
+
+
+def fit_projection(key: Array, x: Array, mask: Array, count: int) -> Projection:
+    """Scaling from the masked rows of x (N, D), and `count` random hyperplanes."""
+    weight_key, bias_key = jax.random.split(key)
+    moments = scaling.update_moments(scaling.empty_moments(x.shape[1]), x, mask)
+    typical_length = jnp.sqrt(jnp.square(scaling.squash(moments, x)).sum(1).mean(where=mask))
+    weights = jax.random.normal(weight_key, (x.shape[1], count)) / jnp.maximum(typical_length, 0.5)
+    return Projection(moments, weights, jax.random.normal(bias_key, (count,)))
+
+
+def projected_features(projection: Projection, x: Array) -> Array:
+    """One (D,) vector -> (K,) of unit length."""
+    return _unit_length(jax.nn.relu(scaling.squash(projection.moments, x) @ projection.weights + projection.bias))
+
+
+def _unit_length(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)

@@ -1,0 +1,1 @@
+"""Learners: pure functions over an immutable state."""

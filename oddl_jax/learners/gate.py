@@ -1,0 +1,120 @@
+"""A classifier that cannot forget: streaming ridge regression on fixed features. Alone, it is `ridge`."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from oddl_jax.kernels import combination, devices, features, ridge
+from oddl_jax.learners import memory
+from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
+from oddl_jax.settings import GateSettings
+from oddl_jax.spec import Spec
+
+ROWS_AT_ONCE = 1000
+
+
+class Extractor(NamedTuple):
+    filters: Any
+    centre: Array  # subtracting a rough mean keeps float32 sums accurate
+
+
+class GateState(NamedTuple):
+    key: Array
+    extractor: Extractor
+    sums: ridge.Sums
+    waiting: memory.Memory  # rows not yet in the sums: one large product is far cheaper than many small ones
+
+
+class Readout(NamedTuple):
+    extractor: Extractor
+    solution: ridge.Solution
+
+
+class Gate:
+    def __init__(self, settings: GateSettings, spec: Spec, batch_size: int) -> None:
+        self.settings, self.spec = settings, spec
+        self.filters = settings.filters or (512 if spec.is_colour else 256)
+        self.mirror = spec.is_image and {"auto": spec.is_colour, "yes": True, "no": False}[settings.mirror]
+        self.capacity, self.batch_size = -(-ROWS_AT_ONCE // batch_size) * batch_size, batch_size
+        self._fit_compiled, self._add_compiled = jax.jit(self._fit), jax.jit(self._add)
+        self._solve_compiled = jax.jit(self._solve)
+
+    def init(self, key: Array) -> GateState:
+        waiting = memory.empty(self.capacity, self.spec)
+        extractor = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._fit, key, waiting.rows))
+        return GateState(key, extractor, ridge.empty_sums(len(extractor.centre), self.spec.num_classes), waiting)
+
+    def receive(self, state: GateState, batch: Batch) -> tuple[GateState, Array]:
+        """Also says whether `absorb` must run before the next batch."""
+        waiting = memory.append(state.waiting, batch)
+        return state._replace(waiting=waiting), waiting.offered + self.batch_size > self.capacity
+
+    def absorb(self, state: GateState) -> GateState:
+        """Moves the waiting rows into the sums. The first rows also fix the features."""
+        if not state.waiting.offered:
+            return state
+        extractor = state.extractor
+        if not jax.device_get(state.sums.counts).any():
+            extractor = self._fit_compiled(state.key, state.waiting.rows)
+        sums = self._add_compiled(state.sums, extractor, state.waiting.rows)
+        return GateState(state.key, extractor, sums, state.waiting.cleared())
+
+    def solve(self, state: GateState, learned: Batch | None = None) -> tuple[Readout, Array | None]:
+        """The readout, and for rows already `learned` the scores that they would get had they not been."""
+        state = self.absorb(state)
+        solution, left_out = self._solve_compiled(state.sums, state.extractor, learned)
+        return Readout(state.extractor, solution), left_out
+
+    def scores(self, readout: Readout, x: Array) -> Array:
+        outputs = ridge.fitted(readout.solution, self._features(readout.extractor, x))
+        return ridge.class_scores(readout.solution, outputs)
+
+    def _fit(self, key: Array, rows: Batch) -> Extractor:
+        if self.spec.is_image:
+            filters: Any = features.fit_patch_filters(key, rows.x, rows.mask, self.filters)
+        else:
+            filters = features.fit_projection(key, rows.x, rows.mask, 8 * self.filters)
+        sample = self._features(Extractor(filters, jnp.zeros(())), rows.x[:200])
+        return Extractor(filters, sample.mean(0, where=rows.mask[:200, None]))
+
+    def _features(self, extractor: Extractor, x: Array) -> Array:
+        def of_image(image: Array) -> Array:
+            # Averaging with the mirror image does the work of flip augmentation with half the features.
+            views = [image, image[:, ::-1]] if self.mirror else [image]
+            return sum(features.patch_features(extractor.filters, view) for view in views) / len(views)
+
+        if not self.spec.is_image:
+            return features.projected_features(extractor.filters, x) - extractor.centre
+        # One image's responses fit a CPU's cache; an accelerator wants many at once.
+        at_once = None if jax.default_backend() == "cpu" else 125
+        return devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x) - extractor.centre
+
+    def _add(self, sums: ridge.Sums, extractor: Extractor, rows: Batch) -> ridge.Sums:
+        h = devices.spread(self._features(extractor, rows.x))
+        return devices.gathered(ridge.accumulate(sums, h, rows.y, rows.mask))
+
+    def _solve(self, sums: ridge.Sums, extractor: Extractor, learned: Batch | None) -> tuple[ridge.Solution, Any]:
+        solution, factor = ridge.solve(sums, self.settings.ridge)
+        if learned is None:
+            return solution, None
+        outputs = ridge.left_out(solution, factor, self._features(extractor, learned.x), learned.y)
+        return solution, ridge.class_scores(solution, outputs)
+
+
+def ridge_learner(gate: Gate) -> Learner:
+    def step(live: GateState, batch: Batch) -> tuple[GateState, Info]:
+        live, full = gate.receive(live, batch)
+        return live, Info(full, {})
+
+    def predict(readout: Readout, x: Array) -> Prediction:
+        return Prediction(jax.nn.softmax(combination.DEFAULT_WEIGHTS[0] * gate.scores(readout, x)))
+
+    return Learner(
+        init=jax.jit(lambda key: State(gate.init(key))),
+        step=step,
+        predict=predict,
+        readout=lambda state: gate.solve(state.live)[0],
+        grow=lambda state: (State(gate.absorb(state.live)), {}),
+    )

@@ -1,0 +1,1 @@
+"""The four replaceable parts of the expert mixture."""

@@ -1,0 +1,1 @@
+"""Flax modules and input transforms. Nothing here knows a learner."""

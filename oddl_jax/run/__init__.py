@@ -1,0 +1,1 @@
+"""Driving, storing and scoring a learner."""
