@@ -62,20 +62,21 @@ class StreamSettings(Section):
 class ExpertSettings(Section):
     classifier: str = setting("mlp", "classifier network", among="mlp resnet18")
     width: int = setting(400, "MLP hidden units, or the ResNet's first width (20 or 64)", low=1)
+    stem_stride: int = setting(1, "stride of the ResNet's first layer; 2 quarters its work", low=1, high=2)
     vae: str = setting("dense", "VAE network", among="dense conv")
     vae_width: int = setting(200, "VAE hidden units, or its first layer's channels", low=1)
-    latents: int = setting(16, "VAE latent dimensions", low=1)
+    latents: int = setting(12, "VAE latent dimensions", low=1)
     likelihood: str = setting(
         "auto",
         "p(x|z); auto is bernoulli for grey images, else gaussian",
         among="auto bernoulli gaussian squared_error",
     )
     importance_samples: int = setting(1, "1 trains on the ELBO, more on the IWAE bound", low=1)
-    learning_rate: float = setting(1e-3, "Adam's step size")
+    learning_rate: float = setting(2e-3, "Adam's step size")
     updates: int = setting(1, "gradient updates per batch", low=1)
     minibatch: int = setting(64, "rows in an update", low=1)
     augment: bool = setting(False, "randomly shift, and for colour mirror, the classifier's images")
-    average: float = setting(0.0, "predict with a moving average of the weights, of this decay", high=0.9999)
+    average: float = setting(0.99, "predict with a moving average of the weights, of this decay", high=0.9999)
     distillation: float = setting(0.0, "weight of the loss towards that moving-average teacher")
     bfloat16: bool = setting(False, "run the classifier's layers in bfloat16; meant for accelerators")
 
@@ -114,7 +115,7 @@ class MdlSettings(Section):
 @dataclasses.dataclass(frozen=True)
 class RunSettings(Section):
     checkpoint_seconds: float = setting(120.0, "time between periodic checkpoints")
-    evaluations: int = setting(10, "evaluations over the stream when it has no tasks; 0 turns all off")
+    evaluations: int = setting(10, "most evaluations over the stream, at task ends if it has tasks")
     evaluation_rows: int = setting(2000, "test rows in each of those", low=1)
     likelihood_samples: int = setting(1000, "importance samples of the final likelihood", low=1)
     diagnostics: bool = setting(False, "record the terms of the forgetting bounds at each evaluation")

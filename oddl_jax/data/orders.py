@@ -20,7 +20,8 @@ class Dataset(NamedTuple):
 
 def hold_out(data: Dataset, share: float) -> Dataset:
     """Replaces the test set by a share of the training rows, the same for every seed."""
-    held = np.random.default_rng(0).permutation(len(data.y_train)) < share * len(data.y_train)
+    # A permutation could undo one with the same seed that shuffled the file, and pick whole classes.
+    held = np.random.default_rng(2025).random(len(data.y_train)) < share
     return Dataset(data.x_train[~held], data.y_train[~held], data.x_train[held], data.y_train[held])
 
 

@@ -50,8 +50,8 @@ def zeros_like_result(function: Callable[..., Any], *args: Any, leading: tuple[i
 
 
 def padded_size(count: int) -> int:
-    """The next power of two, so that recompiles are logarithmic in the number of experts."""
-    return 1 << max(count - 1, 0).bit_length()
+    """The next power of two from 8 up, so that recompiles are logarithmic in the number of experts."""
+    return 1 << max(count - 1, 7).bit_length()
 
 
 _stack_leaves = jax.jit(lambda items: jax.tree.map(lambda *leaves: jnp.stack(leaves), *items))

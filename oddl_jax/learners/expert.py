@@ -42,8 +42,10 @@ class ExpertModel:
         self.likelihood = settings.likelihood
         if self.likelihood == "auto":
             self.likelihood = "bernoulli" if spec.is_image and not spec.is_colour else "gaussian"
-        network = classifiers.Mlp if settings.classifier == "mlp" else classifiers.ResNet18
-        self._classifier = network(spec.num_classes, settings.width, jnp.bfloat16 if settings.bfloat16 else jnp.float32)
+        dtype = jnp.bfloat16 if settings.bfloat16 else jnp.float32
+        self._classifier: nn.Module = classifiers.Mlp(spec.num_classes, settings.width, dtype)
+        if settings.classifier == "resnet18":
+            self._classifier = classifiers.ResNet18(spec.num_classes, settings.width, dtype, settings.stem_stride)
         self._encoder: nn.Module = vaes.DenseCoder(2 * settings.latents, settings.vae_width)
         self._decoder: nn.Module = vaes.DenseCoder(spec.size, settings.vae_width)
         if settings.vae == "conv":

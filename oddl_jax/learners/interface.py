@@ -25,6 +25,7 @@ class Info(NamedTuple):
     signal: Array  # () bool: call `grow` before the next step
     metrics: dict[str, Array]  # scalars; `loss` is checked for being finite
     prediction: Array | None = None  # (B,): made before the batch's labels were used
+    trace: Array | None = None  # (2,) for the plots: the step's bits per row, and a model's number
 
 
 class Prediction(NamedTuple):

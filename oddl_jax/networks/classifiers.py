@@ -59,10 +59,11 @@ class ResNet18(nn.Module):
     num_classes: int
     width: int
     dtype: DTypeLike = jnp.float32
+    stem_stride: int = 1
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = nn.relu(ExampleNorm()(Conv3x3(self.width, 1, False, self.dtype)(4 * x - 2)))
+        x = nn.relu(ExampleNorm()(Conv3x3(self.width, self.stem_stride, False, self.dtype)(4 * x - 2)))
         for stage in range(4):
             x = ResidualBlock(self.width << stage, 2 if stage else 1, self.dtype)(x)
             x = ResidualBlock(self.width << stage, 1, self.dtype)(x)

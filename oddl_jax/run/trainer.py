@@ -29,6 +29,7 @@ class Progress(NamedTuple):
     notes: dict[str, Any]  # from `grow`
     labels: np.ndarray
     predictions: np.ndarray | None  # test-then-train, from learners that make them
+    trace: np.ndarray | None  # (batches, 2)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -126,7 +127,7 @@ class Trainer:
                 self.expansions.append(self.learned)
             predictions = None if infos.prediction is None else infos.prediction.ravel()[: len(labels)]
             metrics = {name: float(values.mean()) for name, values in infos.metrics.items()}
-            yield Progress(len(labels), metrics, notes, labels, predictions)
+            yield Progress(len(labels), metrics, notes, labels, predictions, infos.trace)
             start = int(reached)
 
     def _check_finite(self, infos: Info) -> None:

@@ -1,0 +1,1 @@
+"""Sweeps, benchmarks and their recorded results. Not part of the wheel."""

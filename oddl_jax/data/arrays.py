@@ -1,0 +1,109 @@
+"""NumPy files, and turning a user's array into a learner's rows."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.data import images
+from oddl_jax.data.stream import Schema
+from oddl_jax.errors import OddlError
+
+MOST_FEATURES = 20_000
+LARGEST_VALUE = 1e30
+MOST_NPZ_BYTES = 2**32
+_UNREADABLE = (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+def _unreadable(path: Path, error: Exception) -> OddlError:
+    if "Object arrays" in str(error) or "Python objects" in str(error):
+        return OddlError(f"{path}: holds Python objects, which are never unpickled. Save text with dtype=str")
+    return OddlError(f"{path}: not a whole NumPy file; it may be empty or cut short ({type(error).__name__})")
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    """Arrays by their lower-case names."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+        if size <= MOST_NPZ_BYTES:
+            with np.load(path, allow_pickle=False) as arrays:
+                return {name.lower(): np.asarray(arrays[name]) for name in arrays.files}
+    except _UNREADABLE as error:
+        raise _unreadable(path, error) from None
+    raise OddlError(f"{path}: an .npz is read whole and may unpack to 4 GiB. Use a folder of .npy files, which is streamed")
+
+
+class NpyFile:
+    """An .npy array that is mapped afresh for each read, so that its pages do not pile up in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        mapped = self._map()
+        self.shape, self.dtype = mapped.shape, mapped.dtype
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return np.array(self._map()[rows])
+
+    def _map(self) -> np.ndarray:
+        try:
+            return np.lib.format.open_memmap(self.path, mode="r")
+        except _UNREADABLE as error:
+            raise _unreadable(self.path, error) from None
+
+
+def _as_images(x: np.ndarray) -> np.ndarray | None:
+    """(N, H, W, C), if the shape is that of images."""
+    if x.ndim == 3:
+        return x[..., None]
+    if x.ndim == 4 and x.shape[3] in (1, 3, 4):
+        return x
+    return x.transpose(0, 2, 3, 1) if x.ndim == 4 and x.shape[1] in (1, 3) else None
+
+
+def _check_numeric(x: np.ndarray, source: str) -> None:
+    if x.ndim < 2 or 0 in x.shape[1:]:
+        raise OddlError(f"{source}: expected rows of vectors (N, D) or images (N, H, W[, C]), and each row has shape {x.shape[1:]}")
+    if x.dtype.kind not in "biuf":
+        raise OddlError(f"{source}: expected numbers, not {x.dtype}")
+
+
+def describe(first_rows: np.ndarray, source: str, image_size: int) -> Schema:
+    """Arrays shaped like images, with values from 0 to 1 or 255, are images. All else is flattened to vectors."""
+    _check_numeric(first_rows, source)
+    pictures = _as_images(first_rows)
+    if pictures is not None and pictures.min() >= 0 and pictures.max() <= 255:
+        white = 1 if pictures.dtype.kind in "bf" and pictures.max() <= 1 else 255
+        height, width, channels = pictures.shape[1:]
+        return Schema([], list(images.fitted_shape(height, width, min(channels, 3), image_size)), white)
+    if first_rows[0].size > MOST_FEATURES:
+        raise OddlError(f"{source}: {first_rows[0].size:,} features, and the limit is {MOST_FEATURES:,}")
+    return Schema([], [first_rows[0].size])
+
+
+def to_rows(x: np.ndarray, schema: Schema, source: str, first: int = 0) -> np.ndarray:
+    """Checks and converts rows that start at number `first` of `source`."""
+    _check_numeric(x, source)
+
+    def refuse(bad: np.ndarray, cause: str) -> None:
+        if bad.any():
+            place = np.argwhere(bad)[0]
+            raise OddlError(f"{source} row {first + place[0]}, index {', '.join(map(str, place[1:]))}: {x[tuple(place)]} {cause}")
+
+    if not schema.pixel_range:
+        if np.prod(x.shape[1:]) != schema.shape[0]:
+            raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes {schema.shape[0]} features")
+        refuse(np.abs(x) > np.float32(LARGEST_VALUE), f"is infinite or beyond the limit of {LARGEST_VALUE:g}")
+        return x.reshape(len(x), schema.shape[0]).astype(np.float32)
+    if _as_images(x) is None:
+        raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes images")
+    if x.dtype != np.uint8:
+        refuse(~((x >= 0) & (x <= schema.pixel_range)), f"is not a pixel value from 0 to {schema.pixel_range:g}")
+        x = np.round(x * (255 / schema.pixel_range)).astype(np.uint8)
+    pictures = _as_images(x)
+    assert pictures is not None
+    if list(pictures.shape[1:]) == schema.shape:
+        return pictures
+    return np.stack([images.conform(images.from_array(picture), schema.shape) for picture in pictures])

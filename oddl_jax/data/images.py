@@ -1,0 +1,85 @@
+"""Image files and folders of them."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from oddl_jax.errors import OddlError
+
+SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"}
+
+
+class Listing(NamedTuple):
+    paths: list[Path]
+    labels: list[str]
+
+
+def fitted_shape(height: int, width: int, channels: int, longest: int) -> tuple[int, int, int]:
+    scale = min(1.0, longest / max(height, width))
+    return max(1, round(height * scale)), max(1, round(width * scale)), channels
+
+
+def conform(image: Image.Image, shape: Sequence[int]) -> np.ndarray:
+    """uint8 of `shape`, (H, W, 1 or 3), by area averaging."""
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey instead of scaling it
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:  # the colour under transparent pixels is arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image = image.convert("L" if shape[2] == 1 else "RGB").resize((shape[1], shape[0]), Image.Resampling.BOX)
+    return np.asarray(image).reshape(shape)
+
+
+def from_array(pixels: np.ndarray) -> Image.Image:
+    """(H, W, C) as a Pillow image."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def open_image(source: Path | IO[bytes]) -> Image.Image:
+    try:
+        with Image.open(source) as image:
+            return ImageOps.exif_transpose(image)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise OddlError(f"{source}: not a readable image ({error})") from None
+
+
+def read_image(source: Path | IO[bytes], shape: Sequence[int]) -> np.ndarray:
+    return conform(open_image(source), shape)
+
+
+def read_images(paths: Sequence[Path], shape: Sequence[int]) -> np.ndarray:
+    return np.stack([read_image(path, shape) for path in paths])
+
+
+def _natural_order(path: Path) -> list[tuple[int, str]]:
+    return [(int(digits or -1), text.casefold()) for digits, text in re.findall(r"(\d+)|(\D+)", path.as_posix())]
+
+
+def list_images(folder: Path) -> list[Path]:
+    """Image files at any depth, 2.png before 10.png. Hidden files and an archiver's leavings are skipped."""
+    found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
+    visible = (path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts))
+    return sorted(visible, key=lambda path: (_natural_order(path), path))
+
+
+def _list_classes(folder: Path) -> Listing:
+    paths = list_images(folder)
+    if not paths:
+        raise OddlError(f"{folder}: no images here (looked for {', '.join(sorted(SUFFIXES))})")
+    loose = [path for path in paths if path.parent == folder]
+    if loose and len(loose) < len(paths):
+        raise OddlError(f"{loose[0]}: this image is in no class folder, and others are")
+    return Listing(paths, [] if loose else [path.relative_to(folder).parts[0] for path in paths])
+
+
+def list_image_folder(folder: Path) -> tuple[Listing, Listing | None]:
+    """The training and test images of `<class>/<image>` or `{train,test}/<class>/<image>`."""
+    splits = {child.name.lower(): child for child in folder.iterdir() if child.is_dir()}
+    held = next((splits[name] for name in ("test", "val", "valid", "validation") if name in splits), None)
+    # `train` may also be a class, beside `car`; a split has folders inside it or a test split beside it.
+    if "train" in splits and (held or len(splits) == 1):
+        return _list_classes(splits["train"]), _list_classes(held) if held else None
+    return _list_classes(folder), None

@@ -1,0 +1,54 @@
+"""Users' labels, numbered in order of first appearance so that a number never tells of later rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.errors import OddlError
+
+MOST_CLASSES = 1024
+
+
+def _plain(value: Any, where: str) -> Any:
+    """A label as a JSON value."""
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    if value is None or value != value:
+        raise OddlError(f"{where}: the label is missing")
+    if isinstance(value, float):
+        if not value.is_integer():
+            raise OddlError(f"{where}: the label {value} makes the target continuous, and only classes can be learned")
+        return int(value)
+    if not isinstance(value, str | int):
+        raise OddlError(f"{where}: a label must be text or a whole number, not {type(value).__name__}")
+    return value
+
+
+class Vocabulary:
+    def __init__(self, labels: Sequence[Any] = ()) -> None:
+        self.labels = list(labels)
+        self._numbers = {label: number for number, label in enumerate(labels)}
+
+    def encode(self, values: Any, source: str, places: Sequence[int] | None = None, *, extend: bool = True) -> np.ndarray:
+        """Class numbers. A new label gets the next one, or -1 without `extend`. `places` name rows in errors."""
+        values = [value.item() if isinstance(value, np.generic) else value for value in np.asarray(values, object)]
+        numbers = np.empty(len(values), np.int32)
+        for row, value in enumerate(values):
+            number = self._numbers.get(value) if isinstance(value, str | int | float) else None
+            if number is None:
+                number = self._number(value, f"{source} {row if places is None else places[row]}", extend)
+            numbers[row] = number
+        return numbers
+
+    def _number(self, value: Any, where: str, extend: bool) -> int:
+        label = _plain(value, where)
+        if label in self._numbers or not extend:
+            return self._numbers.get(label, -1)
+        if len(self.labels) == MOST_CLASSES:
+            raise OddlError(f"{where}: more than {MOST_CLASSES:,} classes, which is the limit. Is the target an id or a measurement?")
+        if self.labels and isinstance(label, str) != isinstance(self.labels[0], str):
+            raise OddlError(f"{where}: the label {label!r} is not of the same kind as the earlier {self.labels[0]!r}")
+        self._numbers[label] = len(self.labels)
+        self.labels.append(label)
+        return len(self.labels) - 1

@@ -1,0 +1,72 @@
+"""Data sets of tensorflow-datasets, read from ArrayRecord files without TensorFlow."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+
+from oddl_jax.errors import OddlError
+
+
+class Field:
+    """One feature of a data source, indexed like an array. Class numbers come back as their names."""
+
+    def __init__(self, source: Any, key: str, feature: Any) -> None:
+        self.source, self.key, self.shape = source, key, (len(source), *feature.shape)
+        self.names = np.array(feature.names) if isinstance(feature, tfds.features.ClassLabel) else None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, places: Any) -> np.ndarray:
+        if np.ndim(places):
+            return np.stack([self[place] for place in places.tolist()])
+        value = self.source[places][self.key]
+        return value if self.names is None else self.names[value]
+
+
+class Source(NamedTuple):
+    inputs: Field
+    labels: Field | None
+    has_images: bool
+
+
+def _builder(name: str, data_dir: Path) -> Any:
+    for folder in (data_dir, Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()):
+        prepared = list(folder.glob(f"{name.replace(':', '/')}/**/dataset_info.json"))
+        if len({path.parent.parent for path in prepared}) > 1:
+            raise OddlError(f"tfds:{name} has several configs in {folder}; name one, as in tfds:{name}/CONFIG")
+        if prepared:
+            newest = max(prepared, key=lambda path: tfds.core.Version(path.parent.name))
+            return tfds.builder_from_directory(newest.parent)
+    if importlib.util.find_spec("tensorflow") is None:
+        raise OddlError(f"tfds:{name} is not prepared in {data_dir}, and preparing it needs the `tensorflow` extra")
+    try:
+        builder = tfds.builder(name, data_dir=data_dir, file_format="array_record")
+    except tfds.core.registered.DatasetNotFoundError:
+        raise OddlError(f"tfds:{name}: tensorflow-datasets has no such data set") from None
+    builder.download_and_prepare()
+    return builder
+
+
+def open_splits(name: str, data_dir: Path) -> list[Source]:
+    builder = _builder(name, data_dir)
+    info = builder.info
+    # TFDS reads its own parquet format with rows missing, so only ArrayRecord will do.
+    if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
+        raise OddlError(f"tfds:{name} must be prepared with file_format='array_record'")
+    inputs, label = info.supervised_keys[:2] if info.supervised_keys else ("image", "label")
+    if "train" not in info.splits or not isinstance(inputs, str) or inputs not in info.features:
+        raise OddlError(f"tfds:{name} needs a train split, and supervised keys or an `image` feature")
+    splits = ["train", *[split for split in ("test", "validation") if split in info.splits][:1]]
+    return [
+        Source(
+            Field(source, inputs, info.features[inputs]),
+            Field(source, label, info.features[label]) if label in info.features else None,
+            isinstance(info.features[inputs], tfds.features.Image),
+        )
+        for source in map(builder.as_data_source, splits)
+    ]
