@@ -39,15 +39,19 @@ _PHOTOS = {
     "expert.width": 20,
     "expert.stem_stride": 2,
     "expert.minibatch": 32,
+    "expert.vae_width": 64,
+    "expert.latents": 3,
+    "mixture.check_every": 500,
+    "mixture.probes": 32,
     "run.evaluations": 5,
     "run.evaluation_rows": 1000,
     "run.checkpoint_seconds": 300.0,
 }
-_CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000, "mixture.threshold": 0.45}
-_CIFAR100 = _PHOTOS | {"stream.dataset": "cifar100", "stream.classes_per_task": 5, "memory": 5000, "mixture.threshold": 3.0}
-_MINI_IMAGENET = _CIFAR100 | {"stream.dataset": "mini_imagenet", "stream.image_size": 84, "memory": 10_000, "mixture.threshold": 1.2}
+_CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000}
+_CIFAR100 = _PHOTOS | {"stream.dataset": "cifar100", "stream.classes_per_task": 5, "memory": 5000}
+_MINI_IMAGENET = _CIFAR100 | {"stream.dataset": "mini_imagenet", "stream.image_size": 84, "memory": 10_000}
 _FUZZY = {"stream.order": "fuzzy"}
-_DENSITY = {"method": "oddl_u", "stream.labelled": False, "stream.classes_per_task": 1, "memory": 1500}
+_DENSITY = {"method": "oddl_u", "stream.labelled": False, "stream.classes_per_task": 1, "memory": 1500, "expert.latents": 20, "expert.updates": 2, "mixture.threshold": 1.5}
 _DRIFT = {"method": "mdl_mixture", "stream.order": "drift", "stream.batch_size": 1}
 
 CONFIGS: dict[str, Mapping[str, Any]] = {
@@ -64,7 +68,7 @@ CONFIGS: dict[str, Mapping[str, Any]] = {
     "recurring_mnist": _MNIST | {"method": "oddl_plus", "stream.visits": 3},
     "stationary_mnist": _MNIST | {"method": "oddl_plus", "stream.order": "shuffled"},
     "density_mnist": _DENSITY | _MNIST,
-    "density_fashion": _DENSITY | {"stream.dataset": "fashion_mnist"},
+    "density_fashion": _DENSITY | {"stream.dataset": "fashion_mnist", "mixture.threshold": 1.0},
     "density_mnist_fashion": _DENSITY | {"stream.dataset": "mnist+fashion_mnist", "memory": 1900},
     "density_cross_domain": _DENSITY | {"stream.dataset": "mnist+fashion_mnist+omniglot", "memory": 2000},
     **{name: _DRIFT | {"stream.dataset": name} for name in ("sea", "weather", "electricity")},

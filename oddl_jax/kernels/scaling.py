@@ -20,10 +20,10 @@ def empty_moments(features: int) -> Moments:
     return Moments(*(jnp.zeros(features) for _ in Moments._fields))
 
 
-def update_moments(moments: Moments, x: Array, mask: Array, horizon: float = jnp.inf) -> Moments:
-    """Adds the masked rows of x (N, D). At most `horizon` earlier rows keep their weight."""
+def update_moments(moments: Moments, x: Array, mask: Array) -> Moments:
+    """Adds the masked rows of x (N, D)."""
     present = mask[:, None] & ~jnp.isnan(x)
-    before, added = jnp.minimum(moments.rows, horizon), present.sum(0)
+    before, added = moments.rows, present.sum(0)
     total = jnp.maximum(before + added, 1)
     # Measuring from a value of the data keeps a constant feature's deviation at exactly zero.
     lowest, highest = jnp.where(present, x, jnp.inf).min(0), jnp.where(present, x, -jnp.inf).max(0)
@@ -42,7 +42,7 @@ def update_moments(moments: Moments, x: Array, mask: Array, horizon: float = jnp
     )
 
 
-def standardise(moments: Moments, x: Array, limit: float = 6.0) -> Array:
+def standardise(moments: Moments, x: Array, limit: Array | float) -> Array:
     """Standard scores, clipped so that one outlier cannot wreck a model."""
     scores = (x - moments.mean) / jnp.where(moments.deviation > 0, moments.deviation, 1e-30)
     return jnp.clip(jnp.where(jnp.isnan(x), 0, scores), -limit, limit)

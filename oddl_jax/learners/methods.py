@@ -7,6 +7,9 @@ from oddl_jax.errors import OddlError
 from oddl_jax.learners.expert import ExpertModel
 from oddl_jax.learners.gate import Gate, ridge_learner
 from oddl_jax.learners.interface import Learner
+from oddl_jax.learners.mdl import active, members, passive, probabilistic, prototypes
+from oddl_jax.learners.mdl.mixture import code_length_mixture
+from oddl_jax.learners.mdl.scaled import standardised
 from oddl_jax.learners.mixture import mixture
 from oddl_jax.learners.parts import discrepancy_rules, initialisers, policies
 from oddl_jax.learners.parts.code_length_rule import code_length_rule
@@ -63,6 +66,19 @@ def _single_network(config: Config, spec: Spec, remembers: bool = True) -> Learn
     return replay(ExpertModel(config.expert, spec, classifier=labelled, vae=not labelled), config.memory * remembers)
 
 
+def _mdl_paper(algorithm: Callable[..., Learner], config: Config, spec: Spec) -> Learner:
+    if config.mdl.family == "prototypes":
+        family = prototypes.prototype_family(spec.size, spec.num_classes, config.mdl.prototypes)
+    else:
+        family = probabilistic.probabilistic_family(spec.size, spec.num_classes)
+    return standardised(algorithm(family, config.mdl), spec.size)
+
+
+def _mdl_mixture(config: Config, spec: Spec) -> Learner:
+    groups = members.standard_members(spec.size, spec.num_classes, config.mdl.previous_label)
+    return standardised(code_length_mixture(groups, spec.size, spec.num_classes, config.stream.batch_size), spec.size)
+
+
 FACTORIES: dict[str, Factory] = {
     **{
         name: functools.partial(mixture_learner, base=name)
@@ -73,6 +89,9 @@ FACTORIES: dict[str, Factory] = {
     "replay": _single_network,
     "shuffled": _single_network,
     "vae_replay": _single_network,
+    "mdl_passive": functools.partial(_mdl_paper, passive.passive),
+    "mdl_active": functools.partial(_mdl_paper, active.active),
+    "mdl_mixture": _mdl_mixture,
 }
 
 

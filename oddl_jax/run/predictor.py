@@ -18,7 +18,7 @@ from oddl_jax.run.trainer import Trainer
 
 CHUNK = 200
 SCREENING_SAMPLES = 10
-SCREENING_NATS = 15.0
+SCREENING_NATS = 6.0
 
 
 def in_chunks(function: Callable[[Any], Any], x: np.ndarray, size: int = CHUNK) -> Any:
@@ -41,8 +41,8 @@ def _apply(function: Callable, first: Any, x: Array) -> Any:
 def log_densities(model: ExpertModel, samples: int, experts: Stack, x: Array) -> tuple[Array, Array]:
     """IWELBO of x under the normalised mixture, and under its best expert: (N,) each.
 
-    An expert that trails by `SCREENING_NATS` on a row after a few samples adds under e⁻¹⁵ of its density,
-    and keeps that rough bound. All rows share one draw of noise, so none depends on its place.
+    An expert that trails by `SCREENING_NATS` on a row after a few samples adds next to nothing to it, and keeps
+    that rough bound: the result is still a lower bound. All rows share one draw of noise, so none depends on its place.
     """
     noise = jax.random.normal(jax.random.PRNGKey(0), (samples, 1, model.settings.latents))
     usable = (experts.valid & (experts.items.rows > 0))[:, None]

@@ -1,0 +1,115 @@
+"""Runs methods × seeds × settings, skips what is recorded, and prints means and standard deviations.
+
+python -m experiments.sweep --suite=table2
+python -m experiments.sweep --configs=split_mnist --methods=oddl,oddl_s --seeds=0,1,2 --vary=memory=500,2000
+"""
+
+import concurrent.futures
+import itertools
+import json
+import os
+import queue
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import filelock
+from absl import app, flags
+
+from experiments import records
+from experiments.records import Record, Setup
+from experiments.suites import SUITES
+from oddl_jax.errors import OddlError
+from oddl_jax.presets import get_config, resolve_method
+
+SUITE = flags.DEFINE_enum("suite", None, list(SUITES), "the runs behind one table or figure")
+CONFIGS = flags.DEFINE_list("configs", [], "configs to run; with --suite, only these")
+METHODS = flags.DEFINE_list("methods", [], "methods to run; with --suite, only these")
+SEEDS = flags.DEFINE_list("seeds", ["0", "1", "2", "3", "4"], "seeds")
+VARY = flags.DEFINE_multi_string("vary", [], "dotted.key=value,value,...; repeatable")
+RESULTS = flags.DEFINE_string("results", str(records.RUNS), "the file of records; a table is written beside it")
+WORKDIRS = flags.DEFINE_string("workdirs", "runs/sweep", "where runs are kept until they are recorded")
+KEEP = flags.DEFINE_boolean("keep", False, "keep each workdir after it is recorded")
+DEVICES = flags.DEFINE_list("devices", [""], "one worker for each entry: a GPU's number, or `cpu`")
+PART = flags.DEFINE_string("part", "1/1", "I/N: only every Nth run, for one of N machines")
+CURVE_POINTS = 150
+
+
+def setups() -> list[Setup]:
+    if SUITE.value:
+        chosen = [s for s in SUITES[SUITE.value] if s.config in (CONFIGS.value or [s.config]) and s.method in (METHODS.value or [s.method])]
+    else:
+        chosen = [Setup(config, method) for config in CONFIGS.value for method in METHODS.value or [get_config(config).method]]
+    axes = [[(key, value) for value in values.split(",")] for key, _, values in (axis.partition("=") for axis in VARY.value)]
+    varied = [setup.changed(dict(point)) for setup in chosen for point in itertools.product(*axes)]
+    for setup in varied:
+        resolve_method(get_config(setup.config, dict(item.split("=", 1) for item in setup.settings) | {"method": setup.method}))
+    return varied
+
+
+def record_of(setup: Setup, seed: int, workdir: Path) -> Record:
+    """The results, and for seed 0 the few curves that figures need."""
+    record = {"command": setup.command(seed), **records.provenance(), **json.loads((workdir / "results.json").read_text())}
+    settings = json.loads((workdir / "config.json").read_text())["settings"]
+    record |= {"updates": settings["expert.updates"], "threshold": settings["mixture.threshold"]}
+    metrics = records.load(workdir / "metrics.jsonl")
+    if settings["run.diagnostics"]:
+        record["bounds"] = [{"samples": line["samples"], "bounds": line["bounds"]} for line in metrics if "bounds" in line]
+    signal = [[line["samples"], round(line["score"], 3)] for line in metrics if line.get("score") is not None]
+    if seed == 0 and signal and setup.method in ("oddl_s", "oddl_s2"):
+        step = -(-len(signal) // CURVE_POINTS)
+        record["signal"] = [max(signal[i : i + step], key=lambda point: point[1]) for i in range(0, len(signal), step)]
+    return record
+
+
+def run_one(setup: Setup, seed: int, devices: queue.Queue[str]) -> bool:
+    path, workdir, device = Path(RESULTS.value), Path(WORKDIRS.value) / setup.folder(seed), devices.get()
+    placement = {"": {}, "cpu": {"JAX_PLATFORMS": "cpu"}}.get(device, {"CUDA_VISIBLE_DEVICES": device})
+    try:
+        print(setup.command(seed), file=sys.stderr, flush=True)
+        command = [sys.executable, "-m", "experiments.main", *setup.arguments(seed), f"--workdir={workdir}", "--quiet"]
+        if subprocess.run(command, env=os.environ | placement, stdout=subprocess.DEVNULL).returncode:
+            return False
+    finally:
+        devices.put(device)
+    with filelock.FileLock(f"{path}.lock"), path.open("a", encoding="utf-8") as file:
+        file.write(json.dumps(record_of(setup, seed, workdir), separators=(",", ":")) + "\n")
+    if not KEEP.value:
+        shutil.rmtree(workdir)
+    return True
+
+
+def summary(chosen: list[Setup], recorded: list[Record]) -> str:
+    found = {setup: records.select(recorded, setup) for setup in chosen}
+    keys = [key for key in ("accuracy", "accuracy_task_routed", "log_likelihood", "num_experts", "seconds") if any(key in r for rs in found.values() for r in rs)]
+    rows = [[s.config, s.method, " ".join(s.settings), len(rs), *(records.mean_and_deviation(rs, key) for key in keys)] for s, rs in found.items()]
+    return records.markdown(["config", "method", "settings", "seeds", *keys], rows)
+
+
+def main(argv: list[str]) -> int:
+    try:
+        chosen, seeds, (part, parts) = setups(), list(map(int, SEEDS.value)), map(int, PART.value.split("/"))
+    except (OddlError, ValueError) as error:
+        raise app.UsageError(str(error)) from None
+    if not chosen or len(argv) > 1 or not 1 <= part <= parts:
+        raise app.UsageError("give --suite or --configs, and a --part such as 2/4")
+    path, devices = Path(RESULTS.value), queue.Queue[str]()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    for device in DEVICES.value:
+        devices.put(device)
+    done = {record["command"] for record in records.load(path)}
+    jobs = [job for job in list(itertools.product(chosen, seeds))[part - 1 :: parts] if job[0].command(job[1]) not in done]
+    pool = concurrent.futures.ThreadPoolExecutor(len(DEVICES.value))
+    try:
+        succeeded = list(pool.map(lambda job: run_one(*job, devices), jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    table = summary(chosen, records.load(path))
+    path.with_suffix(".md").write_text(table + "\n", encoding="utf-8")
+    print(table)
+    return int(not all(succeeded))
+
+
+if __name__ == "__main__":
+    app.run(main)

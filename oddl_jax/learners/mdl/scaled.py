@@ -1,0 +1,40 @@
+"""Online standardisation in front of a learner."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from oddl_jax.kernels import scaling
+from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
+
+
+class Live(NamedTuple):
+    moments: scaling.Moments
+    inner: Any
+
+
+def _flat(x: Array) -> Array:
+    return x.reshape(len(x), -1).astype(jnp.float32)
+
+
+def standardised(inner: Learner, features: int) -> Learner:
+    """Each batch is scaled by the rows before it. `inner` must neither grow nor have a readout."""
+
+    def init(key: Array) -> State:
+        return State(Live(scaling.empty_moments(features), inner.init(key).live))
+
+    def scale(live: Live, x: Array) -> Array:
+        # Until a feature has a spread, its sign against the mean is all that is known of it.
+        limit = jnp.minimum(jnp.sqrt(live.moments.rows), 6.0)
+        return scaling.standardise(live.moments, _flat(x), limit)
+
+    def step(live: Live, batch: Batch) -> tuple[Live, Info]:
+        stepped, info = inner.step(live.inner, batch._replace(x=scale(live, batch.x)))
+        return Live(scaling.update_moments(live.moments, _flat(batch.x), batch.mask), stepped), info
+
+    def predict(live: Live, x: Array) -> Prediction:
+        return inner.predict(live.inner, scale(live, x))
+
+    return Learner(jax.jit(init), step, predict)
