@@ -25,7 +25,12 @@ class Setup(NamedTuple):
     settings: tuple[str, ...] = ()
 
     def arguments(self, seed: int) -> list[str]:
-        return [f"--config={self.config}", f"--method={self.method}", f"--seed={seed}", *(f"--set={item}" for item in self.settings)]
+        return [
+            f"--config={self.config}",
+            f"--method={self.method}",
+            f"--seed={seed}",
+            *(f"--set={item}" for item in self.settings),
+        ]
 
     def command(self, seed: int) -> str:
         return shlex.join(["oddl", "train", *self.arguments(seed)])
@@ -34,7 +39,9 @@ class Setup(NamedTuple):
         return re.sub(r"[^\w.=+-]", "_", "-".join([self.config, self.method, *self.settings, str(seed)]))
 
     def changed(self, settings: Mapping[str, Any]) -> "Setup":
-        merged = dict(item.split("=", 1) for item in self.settings) | {key: str(value) for key, value in settings.items()}
+        merged = dict(item.split("=", 1) for item in self.settings) | {
+            key: str(value) for key, value in settings.items()
+        }
         return self._replace(settings=tuple(f"{key}={value}" for key, value in sorted(merged.items())))
 
 
@@ -42,7 +49,9 @@ def provenance() -> dict[str, Any]:
     """The hardware that this process may use, and the code that it runs."""
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    commit = subprocess.run(["git", "describe", "--always", "--dirty"], capture_output=True, text=True, cwd=RESULTS.parent).stdout
+    commit = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], capture_output=True, text=True, cwd=RESULTS.parent
+    ).stdout
     return {
         "cpu": model[1] if model else platform.processor(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),

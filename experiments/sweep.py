@@ -38,24 +38,40 @@ CURVE_POINTS = 150
 
 def setups() -> list[Setup]:
     if SUITE.value:
-        chosen = [s for s in SUITES[SUITE.value] if s.config in (CONFIGS.value or [s.config]) and s.method in (METHODS.value or [s.method])]
+        chosen = [
+            s
+            for s in SUITES[SUITE.value]
+            if s.config in (CONFIGS.value or [s.config]) and s.method in (METHODS.value or [s.method])
+        ]
     else:
-        chosen = [Setup(config, method) for config in CONFIGS.value for method in METHODS.value or [get_config(config).method]]
-    axes = [[(key, value) for value in values.split(",")] for key, _, values in (axis.partition("=") for axis in VARY.value)]
+        chosen = [
+            Setup(config, method) for config in CONFIGS.value for method in METHODS.value or [get_config(config).method]
+        ]
+    axes = [
+        [(key, value) for value in values.split(",")] for key, _, values in (axis.partition("=") for axis in VARY.value)
+    ]
     varied = [setup.changed(dict(point)) for setup in chosen for point in itertools.product(*axes)]
     for setup in varied:
-        resolve_method(get_config(setup.config, dict(item.split("=", 1) for item in setup.settings) | {"method": setup.method}))
+        resolve_method(
+            get_config(setup.config, dict(item.split("=", 1) for item in setup.settings) | {"method": setup.method})
+        )
     return varied
 
 
 def record_of(setup: Setup, seed: int, workdir: Path) -> Record:
     """The results, and for seed 0 the few curves that figures need."""
-    record = {"command": setup.command(seed), **records.provenance(), **json.loads((workdir / "results.json").read_text())}
+    record = {
+        "command": setup.command(seed),
+        **records.provenance(),
+        **json.loads((workdir / "results.json").read_text()),
+    }
     settings = json.loads((workdir / "config.json").read_text())["settings"]
     record |= {"updates": settings["expert.updates"], "threshold": settings["mixture.threshold"]}
     metrics = records.load(workdir / "metrics.jsonl")
     if settings["run.diagnostics"]:
-        record["bounds"] = [{"samples": line["samples"], "bounds": line["bounds"]} for line in metrics if "bounds" in line]
+        record["bounds"] = [
+            {"samples": line["samples"], "bounds": line["bounds"]} for line in metrics if "bounds" in line
+        ]
     signal = [[line["samples"], round(line["score"], 3)] for line in metrics if line.get("score") is not None]
     if seed == 0 and signal and setup.method in ("oddl_s", "oddl_s2"):
         step = -(-len(signal) // CURVE_POINTS)
@@ -68,7 +84,14 @@ def run_one(setup: Setup, seed: int, devices: queue.Queue[str]) -> bool:
     placement = {"": {}, "cpu": {"JAX_PLATFORMS": "cpu"}}.get(device, {"CUDA_VISIBLE_DEVICES": device})
     try:
         print(setup.command(seed), file=sys.stderr, flush=True)
-        command = [sys.executable, "-m", "experiments.main", *setup.arguments(seed), f"--workdir={workdir}", "--quiet"]
+        command = [
+            sys.executable,
+            "-m",
+            "experiments.main",
+            *setup.arguments(seed),
+            f"--workdir={workdir}",
+            "--quiet",
+        ]
         if subprocess.run(command, env=os.environ | placement, stdout=subprocess.DEVNULL).returncode:
             return False
     finally:
@@ -82,8 +105,21 @@ def run_one(setup: Setup, seed: int, devices: queue.Queue[str]) -> bool:
 
 def summary(chosen: list[Setup], recorded: list[Record]) -> str:
     found = {setup: records.select(recorded, setup) for setup in chosen}
-    keys = [key for key in ("accuracy", "accuracy_task_routed", "log_likelihood", "num_experts", "seconds") if any(key in r for rs in found.values() for r in rs)]
-    rows = [[s.config, s.method, " ".join(s.settings), len(rs), *(records.mean_and_deviation(rs, key) for key in keys)] for s, rs in found.items()]
+    keys = [
+        key
+        for key in ("accuracy", "accuracy_task_routed", "log_likelihood", "num_experts", "seconds")
+        if any(key in r for rs in found.values() for r in rs)
+    ]
+    rows = [
+        [
+            s.config,
+            s.method,
+            " ".join(s.settings),
+            len(rs),
+            *(records.mean_and_deviation(rs, key) for key in keys),
+        ]
+        for s, rs in found.items()
+    ]
     return records.markdown(["config", "method", "settings", "seeds", *keys], rows)
 
 
@@ -99,7 +135,9 @@ def main(argv: list[str]) -> int:
     for device in DEVICES.value:
         devices.put(device)
     done = {record["command"] for record in records.load(path)}
-    jobs = [job for job in list(itertools.product(chosen, seeds))[part - 1 :: parts] if job[0].command(job[1]) not in done]
+    jobs = [
+        job for job in list(itertools.product(chosen, seeds))[part - 1 :: parts] if job[0].command(job[1]) not in done
+    ]
     pool = concurrent.futures.ThreadPoolExecutor(len(DEVICES.value))
     try:
         succeeded = list(pool.map(lambda job: run_one(*job, devices), jobs))

@@ -1,0 +1,32 @@
+"""Learning from a stream whose distribution changes, in one pass and without task labels.
+
+The names below, and those of `oddl_jax.parts`, are the public API. They load on first use, so that
+importing the package does not import JAX.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Config": "settings",
+    "DriftClassifier": "estimators.drift",
+    "Model": "model",
+    "OddlError": "errors",
+    "OnlineClassifier": "estimators.online",
+    "get_config": "presets",
+    "load": "model",
+    "solve_analogies": "learners.mdl.analogies",
+    "train": "run.training",
+    "write_report": "report.page",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

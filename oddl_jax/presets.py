@@ -51,17 +51,33 @@ _CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000}
 _CIFAR100 = _PHOTOS | {"stream.dataset": "cifar100", "stream.classes_per_task": 5, "memory": 5000}
 _MINI_IMAGENET = _CIFAR100 | {"stream.dataset": "mini_imagenet", "stream.image_size": 84, "memory": 10_000}
 _FUZZY = {"stream.order": "fuzzy"}
-_DENSITY = {"method": "oddl_u", "stream.labelled": False, "stream.classes_per_task": 1, "memory": 1500, "expert.latents": 20, "expert.updates": 2, "mixture.threshold": 1.5}
+_DENSITY = {
+    "method": "oddl_u",
+    "stream.labelled": False,
+    "stream.classes_per_task": 1,
+    "memory": 1500,
+    "expert.latents": 20,
+    "expert.updates": 2,
+    "mixture.threshold": 1.5,
+}
 _DRIFT = {"method": "mdl_mixture", "stream.order": "drift", "stream.batch_size": 1}
 
 CONFIGS: dict[str, Mapping[str, Any]] = {
-    "split_digits": {"memory": 120, "mixture.check_every": 20, "expert.updates": 8, "expert.width": 100, "expert.vae_width": 100, "expert.latents": 8},
+    "split_digits": {
+        "memory": 120,
+        "mixture.check_every": 20,
+        "expert.updates": 8,
+        "expert.width": 100,
+        "expert.vae_width": 100,
+        "expert.latents": 8,
+    },
     "split_mnist": _MNIST,
     "split_fashion": {"stream.dataset": "fashion_mnist"},
     "split_cifar10": _CIFAR10,
     "split_cifar100": _CIFAR100,
     "split_mini_imagenet": _MINI_IMAGENET,
-    "permuted_mnist": _MNIST | {"stream.order": "permuted", "memory": 10_000, "mixture.threshold": 1.5},
+    "permuted_mnist": _MNIST
+    | {"stream.order": "permuted", "memory": 10_000, "mixture.threshold": 0.05, "mixture.check_every": 1000},
     "fuzzy_mnist": _MNIST | _FUZZY,
     "fuzzy_cifar10": _CIFAR10 | _FUZZY,
     "fuzzy_mini_imagenet": _MINI_IMAGENET | _FUZZY,
@@ -73,7 +89,12 @@ CONFIGS: dict[str, Mapping[str, Any]] = {
     "density_cross_domain": _DENSITY | {"stream.dataset": "mnist+fashion_mnist+omniglot", "memory": 2000},
     **{name: _DRIFT | {"stream.dataset": name} for name in ("sea", "weather", "electricity")},
     **{f"{name}_drift": _DRIFT | {"stream.dataset": name} for name in ("abrupt", "incremental", "recurring")},
-    "custom": {"method": "oddl_plus", "stream.dataset": "", "stream.order": "file", "mixture.max_experts": 64},
+    "custom": {
+        "method": "oddl_plus",
+        "stream.dataset": "",
+        "stream.order": "file",
+        "mixture.max_experts": 64,
+    },
     "drift": _DRIFT | {"stream.dataset": ""},
 }
 

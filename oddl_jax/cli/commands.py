@@ -9,21 +9,8 @@ from absl import flags
 
 from oddl_jax.errors import OddlError
 from oddl_jax.presets import get_config, resolve_method
+from oddl_jax.report.summary import summary_rows
 from oddl_jax.settings import Config
-
-_SUMMARY = {
-    "accuracy": "accuracy {:.2f}%",
-    "accuracy_gate_alone": "  the gate alone {:.2f}%",
-    "accuracy_experts_alone": "  the experts alone {:.2f}%",
-    "accuracy_task_routed": "  with each task routed whole, as in the paper {:.2f}%",
-    "no_change_accuracy": "  repeating the last label {:.2f}%",
-    "majority_accuracy": "  the majority so far {:.2f}%",
-    "kappa_temporal": "kappa-temporal {:.3f}",
-    "forgetting": "forgetting {:.2f} points",
-    "log_likelihood": "log-likelihood {:.2f} nats",
-    "log_likelihood_best_expert": "  by each example's best expert, as in the paper {:.2f}",
-    "num_experts": "experts {}",
-}
 
 
 def _changes(values: flags.FlagValues) -> dict[str, Any]:
@@ -33,7 +20,12 @@ def _changes(values: flags.FlagValues) -> dict[str, Any]:
         if not equals:
             raise OddlError(f"--set takes dotted.key=value, not {assignment!r}")
         changes[key.strip()] = value
-    given = {"method": values.method, "seed": values.seed, "stream.path": values.data, "stream.target": values.target}
+    given = {
+        "method": values.method,
+        "seed": values.seed,
+        "stream.path": values.data,
+        "stream.target": values.target,
+    }
     return changes | {key: value for key, value in given.items() if value is not None}
 
 
@@ -75,17 +67,8 @@ def train(values: flags.FlagValues) -> None:
     options = {name: values[name].value for name in ("data_dir", "continue_from", "shard", "quiet")}
     results = training.train(config, workdir, **options)
     if processes.is_leader():
-        print(summary(results, workdir))
-
-
-def summary(results: dict[str, Any], workdir: str) -> str:
-    lines = [text.format(results[key]) for key, text in _SUMMARY.items() if key in results]
-    if "accuracy_per_task" in results:
-        lines.append("accuracy per task " + " ".join(f"{value:.1f}" for value in results["accuracy_per_task"]))
-    if not {"accuracy", "log_likelihood"} & set(results):
-        lines.append("no test rows were given, so there is no score")
-    lines.append(f"{results['samples_seen']:,} rows in {results['seconds']:.0f} s; state {results['state_bytes'] / 1e6:.1f} MB")
-    return "\n".join([*lines, f"results: {Path(workdir) / 'results.json'}"])
+        for name, value in [*summary_rows(results), ("results", Path(workdir) / "results.json")]:
+            print(f"{name:36}{value}")
 
 
 def _register_methods(values: flags.FlagValues) -> None:

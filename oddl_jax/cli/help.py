@@ -19,7 +19,8 @@ def _section(title: str, rows: dict[str, str]) -> str:
 
 def help_text(values: flags.FlagValues) -> str:
     settings = {
-        f"{key}={value}": field.metadata["about"] + (f" [{', '.join(field.metadata['choices'])}]" if field.metadata["choices"] else "")
+        f"{key}={value}": field.metadata["about"]
+        + (f" [{', '.join(field.metadata['choices'])}]" if field.metadata["choices"] else "")
         for key, field, value in walk(Config())
         if field.metadata
     }

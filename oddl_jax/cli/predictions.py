@@ -46,4 +46,7 @@ def _columns(predictor: Predictor, labels: list[Any], x: np.ndarray) -> dict[str
         elbos = np.asarray(prediction.affinity)
         return {"prediction": elbos.argmax(1).tolist(), "elbo": elbos.max(1).astype(float).round(3).tolist()}
     probabilities = np.asarray(prediction.probabilities)[:, : len(labels)]
-    return {"prediction": [labels[i] for i in probabilities.argmax(1)], "probability": probabilities.max(1).astype(float).round(4).tolist()}
+    return {
+        "prediction": [labels[i] for i in probabilities.argmax(1)],
+        "probability": probabilities.max(1).astype(float).round(4).tolist(),
+    }

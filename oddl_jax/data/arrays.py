@@ -33,7 +33,9 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
                 return {name.lower(): np.asarray(arrays[name]) for name in arrays.files}
     except _UNREADABLE as error:
         raise _unreadable(path, error) from None
-    raise OddlError(f"{path}: an .npz is read whole and may unpack to 4 GiB. Use a folder of .npy files, which is streamed")
+    raise OddlError(
+        f"{path}: an .npz is read whole and may unpack to 4 GiB. Use a folder of .npy files, which is streamed"
+    )
 
 
 class NpyFile:
@@ -65,7 +67,9 @@ def _as_images(x: np.ndarray) -> np.ndarray | None:
 
 def _check_numeric(x: np.ndarray, source: str) -> None:
     if x.ndim < 2 or 0 in x.shape[1:]:
-        raise OddlError(f"{source}: expected rows of vectors (N, D) or images (N, H, W[, C]), and each row has shape {x.shape[1:]}")
+        raise OddlError(
+            f"{source}: expected rows of vectors (N, D) or images (N, H, W[, C]), and each row has shape {x.shape[1:]}"
+        )
     if x.dtype.kind not in "biuf":
         raise OddlError(f"{source}: expected numbers, not {x.dtype}")
 
@@ -90,7 +94,9 @@ def to_rows(x: np.ndarray, schema: Schema, source: str, first: int = 0) -> np.nd
     def refuse(bad: np.ndarray, cause: str) -> None:
         if bad.any():
             place = np.argwhere(bad)[0]
-            raise OddlError(f"{source} row {first + place[0]}, index {', '.join(map(str, place[1:]))}: {x[tuple(place)]} {cause}")
+            raise OddlError(
+                f"{source} row {first + place[0]}, index {', '.join(map(str, place[1:]))}: {x[tuple(place)]} {cause}"
+            )
 
     if not schema.pixel_range:
         if np.prod(x.shape[1:]) != schema.shape[0]:

@@ -7,7 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-MISSING = ["", "?", "-", "--", "—", "–", ".", "na", "n/a", "#n/a", "nan", "null", "none", "nat", "<na>", "\\n"]
+MISSING = [
+    "",
+    "?",
+    "-",
+    "--",
+    "—",
+    "–",
+    ".",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "none",
+    "nat",
+    "<na>",
+    "\\n",
+]
 CATEGORY_WIDTH = 16
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
@@ -26,6 +43,12 @@ def tidy(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), "", cells)
 
 
+def tidy_one(text: str) -> str:
+    """`tidy`, for a single cell."""
+    text = text.strip().lower()
+    return "" if text in MISSING else text
+
+
 def is_date(tidied: pa.Array) -> np.ndarray:
     return matches(tidied, _DATE)
 
@@ -38,7 +61,9 @@ def parse_numbers(tidied: pa.Array, decimal: str, grouped: bool = True) -> np.nd
         text = pc.replace_substring_regex(text, r"[\s\x{a0}\x{202f}$€£¥%'’]", "")
         text = pc.replace_substring_regex(pc.replace_substring(text, "−", "-"), r"^\((.*)\)$", r"-\1")
     whole = rf"(\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)" if grouped else r"\d+"
-    valid = pc.match_substring_regex(text, rf"^[+-]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$")
+    valid = pc.match_substring_regex(
+        text, rf"^[+-]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)(e[+-]?\d+)?|inf|infinity)$"
+    )
     text = pc.replace_substring(pc.replace_substring(text, group, ""), decimal, ".")
     return pc.if_else(valid, text, "nan").cast(pa.float64()).to_numpy()
 

@@ -9,13 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddl_jax.data import arrays, images
-from oddl_jax.data.labels import Vocabulary
+from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import CHUNK_BYTES, Rows, Schema, Stream, TestSet
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
 from oddl_jax.spec import Spec
-
-FIRST_CLASS_CAPACITY = 4
 
 
 class Split(NamedTuple):
@@ -47,7 +45,10 @@ class _Pictures:
             return
         sample = (open_one(items[i]) for i in np.unique(np.linspace(0, len(items) - 1, 50, dtype=int)).tolist())
         forms = [(image.height, image.width, 1 if image.getbands()[0] in "1LIF" else 3) for image in sample]
-        self.shape = (len(items), *images.fitted_shape(*forms[0][:2], max(form[2] for form in forms), longest))
+        self.shape = (
+            len(items),
+            *images.fitted_shape(*forms[0][:2], max(form[2] for form in forms), longest),
+        )
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
         return np.stack([images.conform(self.open_one(self.items[i]), self.shape[1:]) for i in places.tolist()])
@@ -58,13 +59,17 @@ def _array_splits(path: Path, found: dict[str, Any]) -> list[Split]:
         found = {"x_train": next(iter(found.values()))}
     names = [(f"x{end}", f"y{end}") for end in ("_train" if "x_train" in found else "", "_test") if f"x{end}" in found]
     if not names:
-        raise OddlError(f"{path}: expected x_train, and optionally y_train, x_test and y_test; found {', '.join(found) or 'nothing'}")
+        raise OddlError(
+            f"{path}: expected x_train, and optionally y_train, x_test and y_test; found {', '.join(found) or 'nothing'}"
+        )
     splits = [Split(f"{path}: {x}", found[x], found.get(y)) for x, y in names]
     for split in splits:
         if not split.x.shape or not split.x.shape[0]:
             raise OddlError(f"{split.name} has no rows")
         if split.y is not None and split.y.shape not in ((split.x.shape[0],), (split.x.shape[0], 1)):
-            raise OddlError(f"{split.name} has {split.x.shape[0]} rows, so its labels need that shape, not {split.y.shape}")
+            raise OddlError(
+                f"{split.name} has {split.x.shape[0]} rows, so its labels need that shape, not {split.y.shape}"
+            )
     return splits
 
 
@@ -119,14 +124,18 @@ def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None)
     train, *tests = open_splits(settings.path, data_dir, settings, schema)
     labelled = settings.labelled and train.y is not None
     if schema and labelled != bool(schema.labels):
-        raise OddlError(f"{train.name}: the model was trained {'with' if schema.labels else 'without'} labels, unlike these rows")
+        raise OddlError(
+            f"{train.name}: the model was trained {'with' if schema.labels else 'without'} labels, unlike these rows"
+        )
     known = schema or _schema_of(train, settings.image_size)
     vocabulary, digest = Vocabulary(known.labels), hashlib.sha256()
 
     def take(split: Split, places: np.ndarray) -> Rows:
         y = np.zeros(len(places), np.int32)
         if labelled and split.y is not None:
-            y = vocabulary.encode(split.y[places].ravel(), f"{split.name}, label of row", places.tolist(), extend=split is train)
+            y = vocabulary.encode(
+                split.y[places].ravel(), f"{split.name}, label of row", places.tolist(), extend=split is train
+            )
         return split.rows(places, known), y
 
     def read(offset: int) -> Iterator[Rows]:
@@ -139,6 +148,8 @@ def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None)
         y = np.concatenate([take(tests[0], places)[1] for places in tests[0].places()])
         test = TestSet(lambda places: tests[0].rows(places, known), y if labelled else None, y, has_tasks=False)
     spec = Spec(tuple(known.shape), FIRST_CLASS_CAPACITY * labelled)
-    remark = f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(vocabulary.labels)} classes"
+    remark = (
+        f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(vocabulary.labels)} classes"
+    )
     final = dataclasses.replace(known, labels=vocabulary.labels)
     return Stream(spec, final, train.x.shape[0], read, digest.hexdigest(), test, remarks=(remark,))

@@ -70,4 +70,11 @@ def generated_stream(name: str, seed: int, fraction: float) -> Stream:
     columns = [{"name": f"x{i + 1}", "kind": "number"} for i in range(x.shape[1])]
     read = read_by_index(lambda places: (x[places], y[places]), length, x.shape[1:])
     schema = Schema([0, 1], [x.shape[1]], columns=columns, target="target")
-    return Stream(Spec(x.shape[1:], 2), schema, length, read, hashlib.sha256(x.data).hexdigest(), remarks=(f"generated {name} stream",))
+    return Stream(
+        Spec(x.shape[1:], 2),
+        schema,
+        length,
+        read,
+        hashlib.sha256(x.data).hexdigest(),
+        remarks=(f"generated {name} stream",),
+    )

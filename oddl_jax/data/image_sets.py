@@ -68,7 +68,10 @@ def parse_cifar(files: list[bytes], label_bytes: int) -> Dataset:
     columns = []
     for pieces in splits.values():
         records = np.frombuffer(b"".join(pieces), np.uint8).reshape(-1, label_bytes + 3072)
-        columns += [records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), records[:, label_bytes - 1]]
+        columns += [
+            records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1),
+            records[:, label_bytes - 1],
+        ]
     return Dataset(*columns)
 
 
@@ -79,9 +82,14 @@ def parse_omniglot(files: list[bytes]) -> Dataset:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             for name in archive.namelist():
                 if name.endswith(".png"):
-                    drawings[tuple(name.split("/")[-3:])] = 255 - images.read_image(io.BytesIO(archive.read(name)), (28, 28, 1))
+                    drawings[tuple(name.split("/")[-3:])] = 255 - images.read_image(
+                        io.BytesIO(archive.read(name)), (28, 28, 1)
+                    )
     names = sorted(drawings)
-    x, y = np.stack([drawings[name] for name in names]), np.unique([name[0] for name in names], return_inverse=True)[1]
+    x, y = (
+        np.stack([drawings[name] for name in names]),
+        np.unique([name[0] for name in names], return_inverse=True)[1],
+    )
     train = np.array([int(name[2][-6:-4]) <= OMNIGLOT_TRAINING_DRAWINGS for name in names])
     return Dataset(x[train], y[train], x[~train], y[~train])
 
@@ -105,7 +113,9 @@ def _digits() -> Dataset:
 
 def _mini_imagenet(folder: Path, side: int) -> Dataset:
     if not folder.is_dir():
-        raise OddlError(f"mini-ImageNet cannot be downloaded. Put it in {folder}, as <class>/<image> or {{train,test}}/<class>/<image>")
+        raise OddlError(
+            f"mini-ImageNet cannot be downloaded. Put it in {folder}, as <class>/<image> or {{train,test}}/<class>/<image>"
+        )
     train, test = images.list_image_folder(folder)
     names = sorted(set(train.labels))
 
@@ -128,10 +138,15 @@ def load(name: str, data_dir: Path, image_size: int = 32) -> Dataset:
         data = _mini_imagenet(data_dir / name, image_size)
     elif name in DOWNLOADS:
         data = PARSERS[name](fetch(DOWNLOADS[name], data_dir / name, cache))
-        with contextlib.suppress(OSError), replacing(cache) as partial:  # a read-only folder just goes without
+        with (
+            contextlib.suppress(OSError),
+            replacing(cache) as partial,
+        ):  # a read-only folder just goes without
             np.savez(partial, **data._asdict())
     else:
-        raise OddlError(f"unknown data set {name!r}: use digits, mini_imagenet, {', '.join(DOWNLOADS)}, or put {cache} there")
+        raise OddlError(
+            f"unknown data set {name!r}: use digits, mini_imagenet, {', '.join(DOWNLOADS)}, or put {cache} there"
+        )
     x_train, x_test = (x[..., None] if x.ndim == 3 else x for x in (data.x_train, data.x_test))
     return Dataset(x_train, data.y_train.astype(np.int32), x_test, data.y_test.astype(np.int32))
 
@@ -143,7 +158,11 @@ def _read_cache(path: Path) -> Dataset:
     data = Dataset(*(found[name] for name in Dataset._fields))
     for x, y in (data[:2], data[2:]):
         pictures = x.dtype == np.uint8 and x.ndim in (3, 4) and x.shape[1:] == data.x_train.shape[1:]
-        numbered = y.dtype.kind in "iu" and y.shape == x.shape[:1] and len(y) and 0 <= y.min() <= y.max() <= data.y_train.max()
+        numbered = (
+            y.dtype.kind in "iu" and y.shape == x.shape[:1] and len(y) and 0 <= y.min() <= y.max() <= data.y_train.max()
+        )
         if not (pictures and numbered):
-            raise OddlError(f"{path} must hold uint8 images of one size, each with a class number; for other data use --config=custom")
+            raise OddlError(
+                f"{path} must hold uint8 images of one size, each with a class number; for other data use --config=custom"
+            )
     return data

@@ -61,7 +61,9 @@ def _natural_order(path: Path) -> list[tuple[int, str]]:
 def list_images(folder: Path) -> list[Path]:
     """Image files at any depth, 2.png before 10.png. Hidden files and an archiver's leavings are skipped."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and path.is_file())
-    visible = (path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts))
+    visible = (
+        path for path in found if not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+    )
     return sorted(visible, key=lambda path: (_natural_order(path), path))
 
 

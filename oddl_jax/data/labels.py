@@ -8,6 +8,7 @@ import numpy as np
 from oddl_jax.errors import OddlError
 
 MOST_CLASSES = 1024
+FIRST_CLASS_CAPACITY = 4  # whatever the file holds: the learner makes room as classes arrive
 
 
 def _plain(value: Any, where: str) -> Any:
@@ -30,7 +31,9 @@ class Vocabulary:
         self.labels = list(labels)
         self._numbers = {label: number for number, label in enumerate(labels)}
 
-    def encode(self, values: Any, source: str, places: Sequence[int] | None = None, *, extend: bool = True) -> np.ndarray:
+    def encode(
+        self, values: Any, source: str, places: Sequence[int] | None = None, *, extend: bool = True
+    ) -> np.ndarray:
         """Class numbers. A new label gets the next one, or -1 without `extend`. `places` name rows in errors."""
         values = [value.item() if isinstance(value, np.generic) else value for value in np.asarray(values, object)]
         numbers = np.empty(len(values), np.int32)
@@ -46,7 +49,9 @@ class Vocabulary:
         if label in self._numbers or not extend:
             return self._numbers.get(label, -1)
         if len(self.labels) == MOST_CLASSES:
-            raise OddlError(f"{where}: more than {MOST_CLASSES:,} classes, which is the limit. Is the target an id or a measurement?")
+            raise OddlError(
+                f"{where}: more than {MOST_CLASSES:,} classes, which is the limit. Is the target an id or a measurement?"
+            )
         if self.labels and isinstance(label, str) != isinstance(self.labels[0], str):
             raise OddlError(f"{where}: the label {label!r} is not of the same kind as the earlier {self.labels[0]!r}")
         self._numbers[label] = len(self.labels)

@@ -48,9 +48,15 @@ def _kept_rows(settings: StreamSettings, rng: np.random.Generator, y: np.ndarray
     return rng.permutation(np.flatnonzero(rng.random(len(y)) < shares[y]))
 
 
-def arrange(settings: StreamSettings, seed: int, data: Dataset, domains: list[tuple[int, bool]], shuffled: bool) -> Stream:
+def arrange(
+    settings: StreamSettings, seed: int, data: Dataset, domains: list[tuple[int, bool]], shuffled: bool
+) -> Stream:
     """`shuffled` mixes all tasks, for the upper bound."""
-    rng, classes, shape = np.random.default_rng(seed), sum(count for count, _ in domains), data.x_train.shape[1:]
+    rng, classes, shape = (
+        np.random.default_rng(seed),
+        sum(count for count, _ in domains),
+        data.x_train.shape[1:],
+    )
     rows, task_of_class = _kept_rows(settings, rng, data.y_train), class_tasks(settings, rng, domains)
     if not len(rows):
         raise OddlError("stream.fraction and stream.imbalance leave no rows")
@@ -78,7 +84,9 @@ def arrange(settings: StreamSettings, seed: int, data: Dataset, domains: list[tu
 
     def take(places: np.ndarray) -> Rows:
         chosen = order[places]
-        return images(data.x_train[chosen], part_tasks[places]), number[data.y_train[chosen]] * np.int32(settings.labelled)
+        return images(data.x_train[chosen], part_tasks[places]), number[data.y_train[chosen]] * np.int32(
+            settings.labelled
+        )
 
     test = TestSet(
         take=lambda places: images(data.x_test[test_rows[places]], test_tasks[places]),

@@ -23,12 +23,16 @@ def resolve_data_dir(given: str | os.PathLike | None) -> Path:
     return Path(given or os.environ.get("ODDL_DATA_DIR") or cache_home() / "data").expanduser()
 
 
-def open_stream(settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None = None, shuffled: bool = False) -> Stream:
+def open_stream(
+    settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None = None, shuffled: bool = False
+) -> Stream:
     """`schema` is that of a model that is to go on learning from a user's data."""
     if settings.path and settings.order not in ("file", "drift"):
         raise OddlError("--data goes with --config=custom or --config=drift")
     if settings.path:
-        return open_table(settings, schema) if is_table(settings.path) else custom.open_arrays(settings, data_dir, schema)
+        return (
+            open_table(settings, schema) if is_table(settings.path) else custom.open_arrays(settings, data_dir, schema)
+        )
     if not settings.dataset or settings.order == "file":
         raise OddlError("this config needs your data: add --data=PATH")
     if settings.order == "drift":
@@ -62,7 +66,9 @@ def _image_benchmark(settings: StreamSettings, seed: int, data_dir: Path, shuffl
     return orders.arrange(settings, seed, joined, domains, shuffled)
 
 
-def read_inputs(settings: StreamSettings, data_dir: Path, schema: Schema) -> Iterator[tuple[np.ndarray, list[str] | None]]:
+def read_inputs(
+    settings: StreamSettings, data_dir: Path, schema: Schema
+) -> Iterator[tuple[np.ndarray, list[str] | None]]:
     """Chunks of rows to predict, with their file names if they have any. Of two splits, the test one is read."""
     if is_table(settings.path):
         table = Table(settings, schema)

@@ -49,7 +49,9 @@ class Stream:
     remarks: tuple[str, ...] = ()  # what the user should know about how the data was read
 
 
-def read_by_index(take: Callable[[np.ndarray], Rows], length: int, shape: tuple[int, ...]) -> Callable[[int], Iterator[Rows]]:
+def read_by_index(
+    take: Callable[[np.ndarray], Rows], length: int, shape: tuple[int, ...]
+) -> Callable[[int], Iterator[Rows]]:
     """A `Stream.read` for data with random access."""
     size = chunk_rows(shape)
     return lambda offset: (take(np.arange(start, min(start + size, length))) for start in range(offset, length, size))

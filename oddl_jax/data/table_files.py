@@ -49,7 +49,9 @@ def _chunked(path: Path, rows: Iterator[tuple[int, list]], header: Chunk) -> Ite
     size = _rows_at_once(path, len(header.names))
     while some := list(itertools.islice(rows, size)):
         places, cells = zip(*some, strict=True)
-        yield header._replace(cells=[pa.array(column, pa.string()) for column in zip(*cells, strict=True)], places=list(places))
+        yield header._replace(
+            cells=[pa.array(column, pa.string()) for column in zip(*cells, strict=True)], places=list(places)
+        )
 
 
 def _lines(path: Path, file: Any) -> Iterator[str]:
@@ -62,10 +64,16 @@ def _lines(path: Path, file: Any) -> Iterator[str]:
 def _find_header(path: Path, lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
     """The line and the delimiter that give most of the `wanted` names, so a title above is passed over."""
     keys = {name_key(name) for name in wanted}
-    options = [(number, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])) for number, line in enumerate(lines) for mark in ",;\t|"]
+    options = [
+        (number, mark, next(csv.reader([line], delimiter=mark, skipinitialspace=True), []))
+        for number, line in enumerate(lines)
+        for mark in ",;\t|"
+    ]
     if not any(line.strip() for line in lines):
         raise OddlError(f"{path}: the file is empty")
-    number, mark, _ = max(options, key=lambda option: (len(keys & set(map(name_key, option[2]))), sum(map(bool, option[2]))))
+    number, mark, _ = max(
+        options, key=lambda option: (len(keys & set(map(name_key, option[2]))), sum(map(bool, option[2])))
+    )
     return number, mark
 
 
@@ -102,7 +110,13 @@ def _read_parquet(path: Path) -> Iterator[Chunk]:
         nominal = {field.name for field in schema if pa.types.is_dictionary(field.type)}
         for batch in file.iter_batches(_rows_at_once(path, len(schema))):
             places = list(range(done + 1, done + len(batch) + 1))
-            yield Chunk(schema.names, [column.cast(pa.string()).fill_null("") for column in batch.columns], "row", places, nominal)
+            yield Chunk(
+                schema.names,
+                [column.cast(pa.string()).fill_null("") for column in batch.columns],
+                "row",
+                places,
+                nominal,
+            )
             done += len(batch)
 
 
@@ -113,7 +127,10 @@ def _read_arff(path: Path) -> Iterator[Chunk]:
         lines: Iterable[str] = (typed.sub(r"\1string", line).strip() for line in _lines(path, file))
         content = arff.load(lines, return_type=arff.DENSE_GEN)
         nominal = {name for name, kind in content["attributes"] if isinstance(kind, list)}
-        rows = ((number, ["" if cell is None else str(cell) for cell in row]) for number, row in enumerate(content["data"], 1))
+        rows = (
+            (number, ["" if cell is None else str(cell) for cell in row])
+            for number, row in enumerate(content["data"], 1)
+        )
         yield from _chunked(path, rows, Chunk([name for name, _ in content["attributes"]], [], "row", [], nominal))
 
 

@@ -13,8 +13,7 @@ import pyarrow as pa
 
 from oddl_jax.data import cells
 from oddl_jax.data.arrays import LARGEST_VALUE
-from oddl_jax.data.custom import FIRST_CLASS_CAPACITY
-from oddl_jax.data.labels import Vocabulary
+from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import Rows, Schema, Stream
 from oddl_jax.data.table_files import Chunk, name_key, read_chunks
 from oddl_jax.errors import OddlError
@@ -50,7 +49,9 @@ class Table:
             self.wanted += [column["name"] for column in schema.columns]
         self.first = next(read_chunks(self.path, self.wanted))
         self.decimal, self.grouped = self._decimal_mark(settings.decimal)
-        self.schema = dataclasses.replace(copy.deepcopy(schema), target=target) if schema else self._infer(settings, target)
+        self.schema = (
+            dataclasses.replace(copy.deepcopy(schema), target=target) if schema else self._infer(settings, target)
+        )
         self.vocabulary = Vocabulary(self.schema.labels)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -75,8 +76,10 @@ class Table:
         missing = np.array([text.lower() in ("", "?", "nan") for text in texts])
         known = self.vocabulary.labels
         # A code with leading zeros is text: it must come back as it was written.
-        numeric = not isinstance(known[0], str) if known else (
-            (missing | ~np.isnan(numbers)).all() and not cells.matches(column, r"^\s*0\d").any()
+        numeric = (
+            not isinstance(known[0], str)
+            if known
+            else ((missing | ~np.isnan(numbers)).all() and not cells.matches(column, r"^\s*0\d").any())
         )
         spellings = {label.casefold(): label for label in known if isinstance(label, str)}
 
@@ -86,7 +89,10 @@ class Table:
             # `Yes` and `YES` are one class, but `a` and `A` may well be two.
             return spellings.setdefault(text.casefold(), text) if len(text) > 1 else text
 
-        values = [None if gone else label(text, number) for text, number, gone in zip(texts, numbers.tolist(), missing, strict=True)]
+        values = [
+            None if gone else label(text, number)
+            for text, number, gone in zip(texts, numbers.tolist(), missing, strict=True)
+        ]
         return self.vocabulary.encode(values, f"{self.path}, column {self.schema.target!r}, {chunk.unit}", chunk.places)
 
     def _find(self, name: str) -> int:
@@ -109,7 +115,9 @@ class Table:
         for cause, bad in problems.items():
             if bad.any():
                 row = int(bad.argmax())
-                raise OddlError(f"{self.path} {chunk.unit} {chunk.places[row]}, column {name!r}: {tidied[row].as_py()[:40]!r} {cause}")
+                raise OddlError(
+                    f"{self.path} {chunk.unit} {chunk.places[row]}, column {name!r}: {tidied[row].as_py()[:40]!r} {cause}"
+                )
         return numbers
 
     def _decimal_mark(self, setting: str) -> tuple[str, bool]:
@@ -118,7 +126,10 @@ class Table:
             return "," if setting == "comma" and self.first.delimiter else ".", True
         text = cells.tidy(pa.concat_arrays(self.first.cells))
         point, comma = (cells.parse_numbers(text, mark) for mark in ".,")
-        only_point, only_comma = (~np.isnan(point) & np.isnan(comma)).sum(), (np.isnan(point) & ~np.isnan(comma)).sum()
+        only_point, only_comma = (
+            (~np.isnan(point) & np.isnan(comma)).sum(),
+            (np.isnan(point) & ~np.isnan(comma)).sum(),
+        )
         if only_point or only_comma:
             return "." if only_point >= only_comma else ",", True
         doubtful = (np.abs(point) > np.abs(comma)) | (self.first.delimiter == ";") & (np.abs(point) < np.abs(comma))
@@ -136,7 +147,8 @@ class Table:
         if settings.labelled and not target:
             raise OddlError(f"{self.path}: name the label column with --target. The header has {', '.join(names[:30])}")
         ignored, categorical = (
-            {self._find(name) for name in listing.split(",") if name} for listing in (settings.ignore, settings.categorical)
+            {self._find(name) for name in listing.split(",") if name}
+            for listing in (settings.ignore, settings.categorical)
         )
         if target:
             ignored.add(self._find(target))
@@ -147,7 +159,9 @@ class Table:
             if kind in ("number", "category"):
                 columns.append({"name": names[index], "kind": kind} | ({"values": []} if kind == "category" else {}))
             if kind != "number":
-                self.remarks.append(f"column {names[index]!r} is {'read as categories' if kind == 'category' else 'left out: ' + kind}")
+                self.remarks.append(
+                    f"column {names[index]!r} is {'read as categories' if kind == 'category' else 'left out: ' + kind}"
+                )
         return table_schema(columns, names[self._find(target)] if settings.labelled else "", str(self.path))
 
     def _kind(self, name: str, tidied: pa.Array) -> str:
@@ -195,4 +209,11 @@ def open_table(settings: StreamSettings, schema: Schema | None) -> Stream:
     length = max(1, int(settings.fraction * length))
     final = dataclasses.replace(table.schema, labels=table.vocabulary.labels)
     spec = Spec(tuple(final.shape), FIRST_CLASS_CAPACITY * bool(final.labels))
-    return Stream(spec, final, length, lambda offset: read(offset, length), digest.hexdigest(), remarks=tuple(table.remarks))
+    return Stream(
+        spec,
+        final,
+        length,
+        lambda offset: read(offset, length),
+        digest.hexdigest(),
+        remarks=tuple(table.remarks),
+    )

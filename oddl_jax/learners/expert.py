@@ -73,7 +73,13 @@ class ExpertModel:
         moments = expert.moments
         if moments is not None:
             moments = scaling.update_moments(moments, batch.x, batch.mask & (moments.rows.max() < SCALING_ROWS))
-        return Expert(expert.params, moments, expert.known | (class_rows > 0), class_rows, expert.rows + batch.mask.sum())
+        return Expert(
+            expert.params,
+            moments,
+            expert.known | (class_rows > 0),
+            class_rows,
+            expert.rows + batch.mask.sum(),
+        )
 
     def inputs(self, expert: Expert, x: Array) -> Array:
         """Raw rows as the networks see them."""

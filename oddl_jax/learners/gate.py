@@ -89,7 +89,9 @@ class Gate:
             return features.projected_features(extractor.filters, x) - extractor.centre
         # One image's responses fit a CPU's cache; an accelerator wants many at once.
         at_once = None if jax.default_backend() == "cpu" else 125
-        return devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x) - extractor.centre
+        return (
+            devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x) - extractor.centre
+        )
 
     def _add(self, sums: ridge.Sums, extractor: Extractor, rows: Batch) -> ridge.Sums:
         h = devices.spread(self._features(extractor, rows.x))

@@ -24,10 +24,17 @@ Factory = Callable[[Config, Spec], Learner]
 MOST_HELD_OUT_ROWS = 500
 
 
+def expert_model(config: Config, spec: Spec) -> ExpertModel:
+    """The functions of a mixture's experts."""
+    return ExpertModel(config.expert, spec, classifier=spec.num_classes > 0, vae=True)
+
+
 def mixture_learner(config: Config, spec: Spec, base: str = "oddl_s2", **replacements: object) -> Learner:
     """The mixture method `base`, with any of `rule`, `policy`, `initialiser` and `router` replaced."""
-    model = ExpertModel(config.expert, spec, classifier=spec.num_classes > 0, vae=True)
-    parts, capacity = _plus_parts(config, model) if base == "oddl_plus" else (_paper_parts(config, model, base), config.memory)
+    model = expert_model(config, spec)
+    parts, capacity = (
+        _plus_parts(config, model) if base == "oddl_plus" else (_paper_parts(config, model, base), config.memory)
+    )
     parts = parts._replace(**replacements)  # type: ignore[arg-type]
     return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)
 

@@ -50,7 +50,13 @@ def _copy(tree: Any) -> Any:
 
 class _Mixture:
     def __init__(self, model: ExpertModel, parts: Parts, settings: MixtureSettings, capacity: int, window: int) -> None:
-        self.model, self.parts, self.settings, self.capacity, self.window = model, parts, settings, capacity, window
+        self.model, self.parts, self.settings, self.capacity, self.window = (
+            model,
+            parts,
+            settings,
+            capacity,
+            window,
+        )
         self.compares = parts.rule.compares or parts.policy.compares
         self.freeze = jax.jit(self._freeze)
         self.review = jax.jit(self._review)
@@ -62,7 +68,10 @@ class _Mixture:
 
     def init(self, key: Array) -> State:
         key, weights_key, router_key = jax.random.split(key, 3)
-        stored, recent = memory.empty(self.capacity, self.model.spec), memory.empty(self.window, self.model.spec).rows
+        stored, recent = (
+            memory.empty(self.capacity, self.model.spec),
+            memory.empty(self.window, self.model.spec).rows,
+        )
         live = Live(
             key=key,
             position=jnp.int32(0),
@@ -88,7 +97,9 @@ class _Mixture:
         stored, rows = live.memory, self.model.settings.minibatch
         trained, loss = trainee.train(self.model, live.trainee, train_key, lambda key: memory.draw(stored, key, rows))
         recent, withheld = jax.tree.map(
-            lambda old, new: jnp.concatenate([old, new])[-self.window :], (live.recent, live.withheld), (batch, withheld)
+            lambda old, new: jnp.concatenate([old, new])[-self.window :],
+            (live.recent, live.withheld),
+            (batch, withheld),
         )
         live = live._replace(
             position=live.position + batch.mask.sum(),
@@ -128,7 +139,9 @@ class _Mixture:
         live, verdict = live._replace(rule=rule, policy=policy), jax.device_get(verdict)
         notes: dict[str, Any] = {"score": float(verdict.score)}
         if not verdict.expand:
-            return State(self.release(live) if jax.device_get(live.withheld).any() else live, state.frozen, cache), notes
+            return State(
+                self.release(live) if jax.device_get(live.withheld).any() else live, state.frozen, cache
+            ), notes
         frozen, origin = _place(state.frozen, int(live.origin), self.freeze(live)), int(verdict.resume)
         if origin >= 0:
             expert, rule = frozen[origin].expert, frozen[origin].rule
@@ -146,7 +159,9 @@ class _Mixture:
         frozen = state.frozen
         if not frozen:
             return stack([self.freeze(state.live)], size=0)
-        if not (self.stacked and len(self.stacked[0]) == len(frozen) and all(map(operator.is_, frozen, self.stacked[0]))):
+        if not (
+            self.stacked and len(self.stacked[0]) == len(frozen) and all(map(operator.is_, frozen, self.stacked[0]))
+        ):
             self.stacked = None  # frees the old stack before the new one is built
             self.stacked = frozen, stack(frozen)
         return self.stacked[1]

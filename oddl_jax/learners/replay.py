@@ -23,7 +23,9 @@ def replay(model: ExpertModel, capacity: int) -> Learner:
     @jax.jit
     def init(key: Array) -> State:
         key, weights_key = jax.random.split(key)
-        return State(Live(key, trainee.start(model, model.init(weights_key)), memory.empty(max(capacity, 1), model.spec)))
+        return State(
+            Live(key, trainee.start(model, model.init(weights_key)), memory.empty(max(capacity, 1), model.spec))
+        )
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
         train_key, memory_key = jax.random.split(jax.random.fold_in(live.key, live.trainee.expert.rows))

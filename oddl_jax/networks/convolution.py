@@ -43,9 +43,7 @@ def loop_safe_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     padding = (1, 2 * height + 1 - x.shape[1]), (1, 2 * width + 1 - x.shape[2])
     cells = jnp.pad(x, ((0, 0), *padding, (0, 0))).reshape(rows, height + 1, 2, width + 1, 2, channels)
     taps = [
-        cells[:, i // 2 : i // 2 + height, i % 2, j // 2 : j // 2 + width, j % 2]
-        for i in range(3)
-        for j in range(3)
+        cells[:, i // 2 : i // 2 + height, i % 2, j // 2 : j // 2 + width, j % 2] for i in range(3) for j in range(3)
     ]
     patches = jnp.concatenate(taps, -1).reshape(-1, 9 * channels)
     return (patches @ kernel.reshape(9 * channels, -1)).reshape(rows, height, width, -1)

@@ -30,7 +30,9 @@ Arrays = dict[str, np.ndarray]
 
 def check_version(stored: dict[str, Any], path: Path) -> None:
     if stored.get("format_version") != FORMAT_VERSION:
-        raise OddlError(f"{path} has format version {stored.get('format_version')}, and this release reads {FORMAT_VERSION}. Upgrade oddl_jax")
+        raise OddlError(
+            f"{path} has format version {stored.get('format_version')}, and this release reads {FORMAT_VERSION}. Upgrade oddl_jax"
+        )
 
 
 def _name(path: tuple) -> str:
@@ -43,7 +45,9 @@ def _flatten(tree: Any) -> Arrays:
 
 
 def _unflatten(like: Any, arrays: Arrays) -> Any:
-    return jax.tree.map_with_path(lambda path, leaf: arrays[_name(path)] if leaf.size else np.zeros(leaf.shape, leaf.dtype), like)
+    return jax.tree.map_with_path(
+        lambda path, leaf: arrays[_name(path)] if leaf.size else np.zeros(leaf.shape, leaf.dtype), like
+    )
 
 
 def _digest(arrays: Arrays) -> str:
@@ -134,7 +138,11 @@ class Checkpoints:
 
     def damaged(self, cause: str) -> OddlError:
         *earlier, newest = self.manifests()
-        remedy = f"To go back to {earlier[-1].name}, move {newest} away" if earlier else "Restore it from a copy, or use a new workdir"
+        remedy = (
+            f"To go back to {earlier[-1].name}, move {newest} away"
+            if earlier
+            else "Restore it from a copy, or use a new workdir"
+        )
         return OddlError(f"the checkpoint in {self.folder} is damaged: {cause}. Nothing was changed. {remedy}")
 
     def _write(self, path: Path, manifest: dict[str, Any], changing: Arrays, frozen: tuple) -> None:

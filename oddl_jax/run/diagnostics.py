@@ -35,7 +35,10 @@ def bound_terms(h: Classifier, source: Rows, target: Rows) -> dict[str, float]:
     """
     hypotheses = [h, _stand_in(*source), _stand_in(*target)]
     on_source, on_target = ([hypothesis(x) for hypothesis in hypotheses] for x in (source[0], target[0]))
-    gaps = [abs(np.mean(on_source[i] != on_source[j]) - np.mean(on_target[i] != on_target[j])) for i, j in itertools.combinations(range(3), 2)]
+    gaps = [
+        abs(np.mean(on_source[i] != on_source[j]) - np.mean(on_target[i] != on_target[j]))
+        for i, j in itertools.combinations(range(3), 2)
+    ]
     return {
         "target_risk": float(np.mean(on_target[0] != target[1])),
         "source_risk": float(np.mean(on_source[0] != on_source[1])),
@@ -46,7 +49,12 @@ def bound_terms(h: Classifier, source: Rows, target: Rows) -> dict[str, float]:
 
 def routing_terms(errors: np.ndarray, elbos: np.ndarray, tasks: np.ndarray) -> dict[str, float]:
     """Eq. 11 and 22. From (N, E) errors and ELBOs: the risk with the best expert for each batch, and Eq. 19's excess."""
-    batches = [rows for task in np.unique(tasks) for found in [np.flatnonzero(tasks == task)] for rows in np.array_split(found, -(-len(found) // ROUTED_BATCH))]
+    batches = [
+        rows
+        for task in np.unique(tasks)
+        for found in [np.flatnonzero(tasks == task)]
+        for rows in np.array_split(found, -(-len(found) // ROUTED_BATCH))
+    ]
     ideal = sum(errors[rows].sum(0).min() for rows in batches) / len(tasks)
     routed = sum(errors[rows, elbos[rows].sum(0).argmax()].sum() for rows in batches) / len(tasks)
     return {"ideal_risk": float(ideal), "routing_gap": float(routed - ideal)}
@@ -78,9 +86,14 @@ def diagnose(predictor: Predictor, stream: Stream, offset: int) -> dict[str, Any
     def h(rows: np.ndarray) -> np.ndarray:
         return np.asarray(predictor.predict(rows).probabilities).argmax(1)
 
-    terms = {"seen": bound_terms(h, (x, y), _seen_sample(stream, offset)), "test": bound_terms(h, (x, y), target)}
+    terms = {
+        "seen": bound_terms(h, (x, y), _seen_sample(stream, offset)),
+        "test": bound_terms(h, (x, y), target),
+    }
     elbos = predictor.predict(target[0]).affinity
     if elbos is not None:
-        errors = np.stack([predictor.classify_with(e, target[0]) != target[1] for e in range(len(predictor.members))], 1)
+        errors = np.stack(
+            [predictor.classify_with(e, target[0]) != target[1] for e in range(len(predictor.members))], 1
+        )
         terms["routing"] = routing_terms(errors, np.asarray(elbos), test.groups[places])
     return {"bounds": terms}

@@ -46,18 +46,29 @@ def score_sample(predictor: Predictor, test: TestSet, rows: int) -> dict[str, An
     """A quick evaluation, overall and by group, on a fixed sample of the test set."""
     places = sample_places(len(test.groups), rows)
     if test.y is None:
-        name, values = "elbo", np.asarray(predictor.predict(_density_rows(predictor, test, places)).affinity).max(1)
+        name, values = (
+            "elbo",
+            np.asarray(predictor.predict(_density_rows(predictor, test, places)).affinity).max(1),
+        )
     else:
-        name, values = "accuracy", 100.0 * (predictor.predict(test.take(places)).probabilities.argmax(1) == test.y[places])
+        name, values = (
+            "accuracy",
+            100.0 * (predictor.predict(test.take(places)).probabilities.argmax(1) == test.y[places]),
+        )
     groups = test.groups[places]
-    return {name: float(values.mean()), "by_group": {str(g): float(values[groups == g].mean()) for g in np.unique(groups)}}
+    return {
+        name: float(values.mean()),
+        "by_group": {str(g): float(values[groups == g].mean()) for g in np.unique(groups)},
+    }
 
 
-def forgetting(history: list[dict[str, float]]) -> float | None:
-    """Over the groups that were ever right before the end: the best earlier score less the last."""
+def forgetting_by_group(history: list[dict[str, float]]) -> dict[str, float]:
+    """The best earlier score less the last, for the groups that had been learned before the last evaluation.
+
+    A group counts as learned once it has scored over half of its last score.
+    """
     best = {group: max((earlier[group] for earlier in history[:-1]), default=0) for group in history[-1]}
-    drops = [best[group] - last for group, last in history[-1].items() if best[group] > last / 2]
-    return float(np.mean(drops)) if drops else None
+    return {group: best[group] - last for group, last in history[-1].items() if best[group] > last / 2}
 
 
 def score_classifier(predictor: Predictor, test: TestSet) -> tuple[dict[str, Any], np.ndarray]:
@@ -89,7 +100,9 @@ def score_classifier(predictor: Predictor, test: TestSet) -> tuple[dict[str, Any
 
 def score_density(predictor: Predictor, test: TestSet, samples: int) -> dict[str, Any]:
     pieces = _pieces(predictor, np.arange(len(test.groups)))
-    both = np.concatenate([predictor.log_densities(_density_rows(predictor, test, places), samples) for places in pieces], 1)
+    both = np.concatenate(
+        [predictor.log_densities(_density_rows(predictor, test, places), samples) for places in pieces], 1
+    )
     return dict(zip(("log_likelihood", "log_likelihood_best_expert"), both.mean(1, dtype=float).tolist(), strict=True))
 
 
@@ -100,7 +113,11 @@ def score_prequential(outcomes: Iterable[np.ndarray], classes: int) -> dict[str,
     for chunk in outcomes:
         rows, right = rows + len(chunk), right + int((chunk[:, 0] == chunk[:, 1]).sum())
         for label in chunk[:, 0].tolist():
-            unchanged, by_majority, previous = unchanged + (label == previous), by_majority + (label == leader), label
+            unchanged, by_majority, previous = (
+                unchanged + (label == previous),
+                by_majority + (label == leader),
+                label,
+            )
             counts[label] += 1
             if leader < 0 or counts[label] > counts[leader]:
                 leader = label

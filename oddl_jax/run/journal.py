@@ -23,7 +23,9 @@ class Journal:
         self.board = _open_board(workdir) if tensorboard and processes.is_leader() else None
         # Into a file or a pipe, the bar is redrawn rarely.
         interval = 0.2 if sys.stderr.isatty() else 15
-        self.bar = tqdm.tqdm(total=total, initial=done, unit=" rows", disable=self.quiet, mininterval=interval, maxinterval=15)
+        self.bar = tqdm.tqdm(
+            total=total, initial=done, unit=" rows", disable=self.quiet, mininterval=interval, maxinterval=15
+        )
 
     def say(self, message: str) -> None:
         if not self.quiet:
@@ -47,7 +49,7 @@ class Journal:
         if self.rows >= self.every:
             self.record("progress", trainer.learned, {name: total / self.rows for name, total in self.sums.items()})
             self.sums, self.rows = collections.Counter(), 0
-        if view and (progress.notes or not self.bar.postfix):
+        if view:
             experts = len(view.members(trainer.state))
             self.bar.set_postfix(experts=experts, refresh=False)
             if progress.notes:

@@ -53,7 +53,9 @@ def log_densities(model: ExpertModel, samples: int, experts: Stack, x: Array) ->
         return apply_where(close, lambda rows: model.iwelbo(expert, rows, noise), x, bound, block=8)
 
     bounds = jnp.where(usable, map_stack(refine, experts, rough > rough.max(0) - SCREENING_NATS, rough), -jnp.inf)
-    return devices.gathered((likelihood.mixture_log_likelihood(bounds, experts.items.rows * usable[:, 0]), bounds.max(0)))
+    return devices.gathered(
+        (likelihood.mixture_log_likelihood(bounds, experts.items.rows * usable[:, 0]), bounds.max(0))
+    )
 
 
 class Predictor:
@@ -109,5 +111,7 @@ class Predictor:
     def _by_expert(self, function: Callable, sources: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         out = np.zeros((len(inputs), *self.spec.shape), self.spec.dtype)
         for index in np.unique(sources):
-            out[sources == index] = in_chunks(functools.partial(_apply, function, self.members[index]), inputs[sources == index])
+            out[sources == index] = in_chunks(
+                functools.partial(_apply, function, self.members[index]), inputs[sources == index]
+            )
         return out

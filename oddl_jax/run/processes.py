@@ -17,7 +17,13 @@ def join(coordinator: str) -> None:
         jax.distributed.initialize()
     elif coordinator:
         count, index = int(os.environ.get("ODDL_NUM_PROCESSES", 1)), int(os.environ.get("ODDL_PROCESS_ID", 0))
-        jax.distributed.initialize(coordinator, count, index, cluster_detection_method="deactivate", coordinator_bind_address=coordinator)
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=coordinator,
+        )
 
 
 def all_devices(enabled: bool) -> contextlib.AbstractContextManager[Any]:

@@ -48,7 +48,11 @@ def _run_stretch(step: Callable, live: Any, batches: Batch, start: Array, stop: 
 
 def _pad_to(array: Any, shape: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(array)
-    return array if array.shape == shape else np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
+    return (
+        array
+        if array.shape == shape
+        else np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape, strict=True)])
+    )
 
 
 def room_for(classes: int) -> int:
@@ -71,6 +75,14 @@ class Trainer:
     @classmethod
     def start(cls, build: Callable[[Spec], Learner], spec: Spec, batch_size: int, seed: int) -> "Trainer":
         return cls(build, spec, batch_size, build(spec).init(jax.random.PRNGKey(seed)))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For copies and scikit-learn's own pickling: closures are rebuilt, and no buffer is shared."""
+        return vars(self) | {"learner": None, "state": jax.tree.map(np.array, self.state)}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        self.learner, self.state = self.build(self.spec), jax.tree.map(jnp.array, self.state)
 
     @property
     def samples_seen(self) -> int:
@@ -111,7 +123,11 @@ class Trainer:
     def _learn_stretch(self, x: np.ndarray, y: np.ndarray, grow: bool = True) -> Iterator[Progress]:
         size, shape = self.batch_size, (self._stretch_batches, self.batch_size)
         columns = (x, y, np.ones(len(y), bool))
-        batches = Batch(*jax.device_put([_pad_to(c, (shape[0] * size, *c.shape[1:])).reshape(*shape, *c.shape[1:]) for c in columns]))
+        batches = Batch(
+            *jax.device_put(
+                [_pad_to(c, (shape[0] * size, *c.shape[1:])).reshape(*shape, *c.shape[1:]) for c in columns]
+            )
+        )
         start, stop = 0, -(-len(y) // size)
         while start < stop:
             live, *outcome = _run_stretch(self.learner.step, self.state.live, batches, np.int32(start), np.int32(stop))

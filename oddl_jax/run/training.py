@@ -51,10 +51,20 @@ def train(
     started, config, folder = time.monotonic(), resolve_method(config), Workdir(Path(workdir))
     parent = _finished_run(Path(continue_from), folder, config) if continue_from else None
     schema = parent.read_schema() if parent else None
-    stream = sources.open_stream(config.stream, config.seed, sources.resolve_data_dir(data_dir), schema, METHODS[config.method].shuffled)
+    stream = sources.open_stream(
+        config.stream,
+        config.seed,
+        sources.resolve_data_dir(data_dir),
+        schema,
+        METHODS[config.method].shuffled,
+    )
     check_labels(config, stream.spec.num_classes > 0)
     make_learner(config, stream.spec)  # refuses settings that do not suit the data before anything is written
-    data = {"rows": stream.length, "fingerprint": stream.fingerprint, "continues": parent and parent.checkpoints.read_manifest()["state"]}
+    data = {
+        "rows": stream.length,
+        "fingerprint": stream.fingerprint,
+        "continues": parent and parent.checkpoints.read_manifest()["state"],
+    }
     with folder.locked(), processes.all_devices(shard):
         folder.claim(config, stream.schema, data)
         if (folder.path / "results.json").exists() and folder.checkpoints.manifests():
@@ -103,7 +113,15 @@ def _cut_at(chunks: Iterator[Rows], offset: int, points: list[int]) -> Iterator[
 
 
 class _Run:
-    def __init__(self, config: Config, stream: Stream, folder: Workdir, parent: Workdir | None, started: float, quiet: bool) -> None:
+    def __init__(
+        self,
+        config: Config,
+        stream: Stream,
+        folder: Workdir,
+        parent: Workdir | None,
+        started: float,
+        quiet: bool,
+    ) -> None:
         self.config, self.stream, self.folder = config, stream, folder
         saved: dict[str, Any] = {}
         if folder.checkpoints.manifests():
@@ -111,7 +129,9 @@ class _Run:
         elif parent:
             self.trainer = parent.restore()[1]
         else:
-            self.trainer = Trainer.start(functools.partial(make_learner, config), stream.spec, config.stream.batch_size, config.seed)
+            self.trainer = Trainer.start(
+                functools.partial(make_learner, config), stream.spec, config.stream.batch_size, config.seed
+            )
         processes.anyone(False)  # every process has read the checkpoint before the first moves on
         folder.roll_back_logs(saved.get("logs", {}))
         self.first_row = saved.get("first_row", self.trainer.samples_seen)  # rows learned from earlier files
@@ -153,9 +173,13 @@ class _Run:
             scores = evaluation.score_density(predictor, test, self.config.run.likelihood_samples)
         if self.evaluated:
             self._evaluate(predictor)
-            history = [record["by_group"] for record in self.folder.read_metrics() if "by_group" in record and "accuracy" in record]
-            if history and (forgotten := evaluation.forgetting(history)) is not None:
-                scores["forgetting"] = forgotten
+            history = [
+                record["by_group"]
+                for record in self.folder.read_metrics()
+                if "by_group" in record and "accuracy" in record
+            ]
+            if history and (forgotten := evaluation.forgetting_by_group(history)):
+                scores["forgetting"] = sum(forgotten.values()) / len(forgotten)
         results = self._describe(predictor) | scores
         self.folder.checkpoints.wait()
         if processes.is_leader():
@@ -166,7 +190,9 @@ class _Run:
 
     def _describe(self, predictor: Predictor) -> dict[str, Any]:
         device = jax.devices()[0]
-        growth = {"num_experts": len(predictor.members), "expansions": self.trainer.expansions} if predictor.members else {}
+        growth = (
+            {"num_experts": len(predictor.members), "expansions": self.trainer.expansions} if predictor.members else {}
+        )
         return {
             "config": self.config.name,
             "method": self.config.method,
@@ -188,7 +214,9 @@ class _Run:
     def _write_predictions(self, chunks: Any, rows: int) -> None:
         labels = np.array(self.stream.schema.labels)
         with replacing(self.folder.path / "predictions.npy") as partial, partial.open("wb") as file:
-            np.lib.format.write_array_header_1_0(file, {"descr": labels.dtype.str, "fortran_order": False, "shape": (rows,)})
+            np.lib.format.write_array_header_1_0(
+                file, {"descr": labels.dtype.str, "fortran_order": False, "shape": (rows,)}
+            )
             for numbers in chunks:
                 file.write(labels[numbers].tobytes())
 
@@ -212,7 +240,10 @@ class _Run:
             self._save()
         if stopping:
             self.folder.checkpoints.wait()
-            raise Stopped(stops[0] if stops else signal.SIGTERM, f"stopped and saved at row {self.offset:,}. The same command resumes")
+            raise Stopped(
+                stops[0] if stops else signal.SIGTERM,
+                f"stopped and saved at row {self.offset:,}. The same command resumes",
+            )
 
     def _save(self) -> None:
         self.last_save = time.monotonic()

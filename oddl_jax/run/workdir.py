@@ -82,19 +82,32 @@ class Workdir:
         """Records what runs here, or checks that it is what already does. `data` identifies the rows."""
         if (self.path / "config.json").exists():
             old, new = self.read_config().flat(), config.flat()
-            changes = [f"{key} is {old[key]!r} there and {new[key]!r} here" for key in new if old[key] != new[key] and key not in _MAY_DIFFER]
+            changes = [
+                f"{key} is {old[key]!r} there and {new[key]!r} here"
+                for key in new
+                if old[key] != new[key] and key not in _MAY_DIFFER
+            ]
             if not changes and self.read_record()["data"] != data:
-                changes = ["its data or --continue_from was not the same (to learn on from new data, use --continue_from)"]
+                changes = [
+                    "its data or --continue_from was not the same (to learn on from new data, use --continue_from)"
+                ]
             if changes:
                 raise OddlError(f"{self.path} holds a different run: {'; '.join(changes)}. Choose another --workdir")
-        elif any((self.path / name).exists() for name in (*_ROLLED_BACK, "checkpoints", "results.json", "predictions.npy")):
+        elif any(
+            (self.path / name).exists() for name in (*_ROLLED_BACK, "checkpoints", "results.json", "predictions.npy")
+        ):
             raise OddlError(f"{self.path} holds a run's files but no config.json. Choose another --workdir")
         else:
             self.write_record(config, schema, data)
 
     def write_record(self, config: Config, schema: Schema, data: dict[str, Any]) -> None:
         if processes.is_leader():
-            record = {"format_version": FORMAT_VERSION, "settings": config.flat(), "schema": vars(schema), "data": data}
+            record = {
+                "format_version": FORMAT_VERSION,
+                "settings": config.flat(),
+                "schema": vars(schema),
+                "data": data,
+            }
             write_json(self.path / "config.json", record)
 
     def restore(self) -> tuple[Config, Trainer, dict[str, Any]]:

@@ -75,7 +75,12 @@ def active(family: Family, settings: MdlSettings) -> Learner:
         model = family.adapt(live.working, batch.x, batch.mask)
         own = family.data_bits(model, batch)
         bits = jax.vmap(lambda stored: family.data_bits(family.adapt(stored, batch.x, batch.mask), batch))(shelf.models)
-        info = Info(jnp.bool(False), {"loss": own / rows}, family.predict(model, batch.x), jnp.stack([own / rows, shelf.name[slot]]))
+        info = Info(
+            jnp.bool(False),
+            {"loss": own / rows},
+            family.predict(model, batch.x),
+            jnp.stack([own / rows, shelf.name[slot]]),
+        )
         distance = jnp.abs(shelf.place - shelf.place[slot])
         reachable = (shelf.place >= 0) & (distance <= live.reach)
         gain = jnp.maximum(live.gain + bits[slot] - own, 0)
@@ -92,7 +97,9 @@ def active(family: Family, settings: MdlSettings) -> Learner:
         due = (gain > settings.threshold) | (shelf.rows.sum() == 0)
         live = live._replace(working=family.fit(live.working, batch))
         live = jax.lax.cond(due & (net.max() <= settings.threshold), store, lambda same: same, live)
-        return jax.lax.cond(net.max() > settings.threshold, lambda: using(live.shelf, net.argmax(), live.reach), lambda: live), info
+        return jax.lax.cond(
+            net.max() > settings.threshold, lambda: using(live.shelf, net.argmax(), live.reach), lambda: live
+        ), info
 
     def predict(live: Live, x: Array) -> Prediction:
         def alone(row: Array) -> Array:

@@ -46,7 +46,9 @@ def _lifted(function: Callable[..., Any], example: Any) -> Callable[..., Array]:
     def on_host(*arrays: Any) -> np.ndarray:
         return _to_array(function(*map(_from_array, arrays)))
 
-    return lambda *arrays: jax.pure_callback(on_host, jax.ShapeDtypeStruct(like.shape, like.dtype), *arrays, vmap_method="sequential")
+    return lambda *arrays: jax.pure_callback(
+        on_host, jax.ShapeDtypeStruct(like.shape, like.dtype), *arrays, vmap_method="sequential"
+    )
 
 
 def symbolic_family() -> Family:
@@ -67,11 +69,15 @@ def symbolic_family() -> Family:
     )
 
 
-def solve_analogies(pairs: Iterable[tuple[str, str]], algorithm: str = "passive", association: str = "window") -> list[Solution]:
+def solve_analogies(
+    pairs: Iterable[tuple[str, str]], algorithm: str = "passive", association: str = "window"
+) -> list[Solution]:
     """Answers each (word, answer) in turn from the pairs before it, then learns it. Words are a to z."""
     if algorithm not in ("passive", "active"):
         raise OddlError(f"algorithm must be passive or active, not {algorithm!r}")
-    learner = (passive if algorithm == "passive" else active)(symbolic_family(), MdlSettings(association=association, patience=1))
+    learner = (passive if algorithm == "passive" else active)(
+        symbolic_family(), MdlSettings(association=association, patience=1)
+    )
     live, step, solutions = learner.init(jax.random.PRNGKey(0)).live, jax.jit(learner.step), []
     for pair in pairs:
         if not all(re.fullmatch(f"[a-z]{{0,{LONGEST_WORD}}}", word) for word in pair):

@@ -43,7 +43,9 @@ class Family(NamedTuple):
 
 def real_bits(values: Array, scale: Array | float) -> Array:
     """The Shannon code of numbers rounded to `PRECISION`, under a centred normal; summed over the last axis."""
-    return (0.5 * jnp.square(values / scale) / math.log(2) + jnp.log2(scale * math.sqrt(2 * math.pi) / PRECISION)).sum(-1)
+    return (0.5 * jnp.square(values / scale) / math.log(2) + jnp.log2(scale * math.sqrt(2 * math.pi) / PRECISION)).sum(
+        -1
+    )
 
 
 def first_reach(settings: MdlSettings) -> int:

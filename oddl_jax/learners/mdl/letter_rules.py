@@ -14,9 +14,23 @@ ALPHABET = string.ascii_lowercase
 LETTER_BITS = math.log2(len(ALPHABET))
 STEPS = (1, -1, 0, 2, -2)
 REPEATS = (1, 2, 3)
-PLACES = {"last": slice(-1, None), "first": slice(0, 1), "all": slice(None), "second": slice(1, 2), "second to last": slice(-2, -1)}
+PLACES = {
+    "last": slice(-1, None),
+    "first": slice(0, 1),
+    "all": slice(None),
+    "second": slice(1, 2),
+    "second to last": slice(-2, -1),
+}
 SHIFTS = {"successor": 1, "predecessor": -1, "second successor": 2, "second predecessor": -2}
-OPERATIONS = ("keep", *SHIFTS, "reverse", "double", "delete", "extend", *(f"write {letter}" for letter in ALPHABET))
+OPERATIONS = (
+    "keep",
+    *SHIFTS,
+    "reverse",
+    "double",
+    "delete",
+    "extend",
+    *(f"write {letter}" for letter in ALPHABET),
+)
 
 
 class Rule(NamedTuple):
@@ -61,17 +75,28 @@ def word_bits(rule: Rule, word: str) -> float:
 
 def apply(rule: Rule, word: str) -> str:
     """β(X)."""
-    groups, operation, place = _groups(rule, word), OPERATIONS[rule.operation], list(PLACES.values())[rule.place]
+    groups, operation, place = (
+        _groups(rule, word),
+        OPERATIONS[rule.operation],
+        list(PLACES.values())[rule.place],
+    )
     chosen = groups[place]
     if operation in SHIFTS:
         groups[place] = [_shift(group, SHIFTS[operation]) for group in chosen]
     elif operation.startswith("write"):
         groups[place] = [operation[-1] * len(group) for group in chosen]
     elif operation == "extend" and chosen:
-        onward, backward = [*chosen, _shift(chosen[-1], STEPS[rule.step])], [_shift(chosen[0], -STEPS[rule.step]), *chosen]
+        onward, backward = (
+            [*chosen, _shift(chosen[-1], STEPS[rule.step])],
+            [_shift(chosen[0], -STEPS[rule.step]), *chosen],
+        )
         groups[place] = backward if place == PLACES["first"] else onward
     else:
-        groups[place] = {"reverse": chosen[::-1], "double": [2 * group for group in chosen], "delete": []}.get(operation, chosen)
+        groups[place] = {
+            "reverse": chosen[::-1],
+            "double": [2 * group for group in chosen],
+            "delete": [],
+        }.get(operation, chosen)
     return "".join(groups)
 
 
@@ -87,7 +112,9 @@ def transfer_bits(rule: Rule, predecessor: Rule) -> float:
 
 def adapt(predecessor: Rule, word: str) -> Rule:
     """The exact minimum of Eq. 12."""
-    options = (predecessor._replace(step=step, repeat=repeat) for step in range(len(STEPS)) for repeat in range(len(REPEATS)))
+    options = (
+        predecessor._replace(step=step, repeat=repeat) for step in range(len(STEPS)) for repeat in range(len(REPEATS))
+    )
     return min(options, key=lambda rule: transfer_bits(rule, predecessor) + word_bits(rule, word))
 
 
@@ -97,6 +124,9 @@ def fit(predecessor: Rule, word: str, answer: str) -> Rule:
 
     Spelling out a short answer can be cheaper than its rule, but it would teach nothing for the next.
     """
-    rules = [Rule(*fields) for fields in itertools.product(*(range(len(table)) for table in (STEPS, REPEATS, OPERATIONS, PLACES)))]
+    rules = [
+        Rule(*fields)
+        for fields in itertools.product(*(range(len(table)) for table in (STEPS, REPEATS, OPERATIONS, PLACES)))
+    ]
     explaining = [rule for rule in rules if apply(rule, word) == answer]
     return min(explaining or rules, key=lambda rule: transfer_bits(rule, predecessor) + word_bits(rule, word))

@@ -82,12 +82,22 @@ def neighbours(features: int, classes: int) -> Members:
         slope = jnp.clip(jax.grad(nats)(window.log_relevance), -1, 1) * (window.rows > 2 * len(nearest))
         log_relevance = jnp.clip(0.9999 * window.log_relevance - METRIC_RATE * features**0.5 * slope, -3, 3)
         slot = window.rows % size
-        return Window(window.x.at[:, slot].set(context.x), window.y.at[slot].set(y.argmax()), window.rows + 1, log_relevance)
+        return Window(
+            window.x.at[:, slot].set(context.x),
+            window.y.at[slot].set(y.argmax()),
+            window.rows + 1,
+            log_relevance,
+        )
 
     def init() -> Window:
         return Window(jnp.zeros((features, size)), jnp.zeros(size, jnp.int32), jnp.int32(0), jnp.zeros(features))
 
-    return Members(tuple(f"{kind} neighbours {length}" for length in WINDOWS for kind in ("broad", "sharp")), init, predict, learn)
+    return Members(
+        tuple(f"{kind} neighbours {length}" for length in WINDOWS for kind in ("broad", "sharp")),
+        init,
+        predict,
+        learn,
+    )
 
 
 def regressions(name: str, inputs: Callable[[Context], Array], size: int, classes: int) -> Members:
@@ -103,18 +113,27 @@ def regressions(name: str, inputs: Callable[[Context], Array], size: int, classe
         steps = jnp.array(RATES) / jnp.maximum(jnp.square(u).sum() / 10, 1)
         return weights + (steps[:, None] * (y - probabilities))[..., None] * u
 
-    return Members(tuple(f"{name} {rate}" for rate in RATES), lambda: jnp.zeros((len(RATES), classes, size)), predict, learn)
+    return Members(
+        tuple(f"{name} {rate}" for rate in RATES),
+        lambda: jnp.zeros((len(RATES), classes, size)),
+        predict,
+        learn,
+    )
 
 
 def gaussians(features: int, classes: int, horizon: float) -> Members:
     def predict(model: probabilistic.Gaussians, context: Context) -> tuple[Array, None]:
         # Features are not independent, so their evidence is tempered.
-        return masked_softmax(probabilistic.log_joint(model, context.x[None]) / max(features / 4, 1) ** 0.5, context.known), None
+        return masked_softmax(
+            probabilistic.log_joint(model, context.x[None]) / max(features / 4, 1) ** 0.5, context.known
+        ), None
 
     def learn(model: probabilistic.Gaussians, context: Context, reused: None, y: Array) -> probabilistic.Gaussians:
         return probabilistic.fit(model, Batch(context.x[None], y.argmax()[None], jnp.ones(1, bool)), horizon)
 
-    return Members((f"gaussians {horizon:g}",), lambda: probabilistic.empty_gaussians(features, classes), predict, learn)
+    return Members(
+        (f"gaussians {horizon:g}",), lambda: probabilistic.empty_gaussians(features, classes), predict, learn
+    )
 
 
 def transitions(classes: int) -> Members:
@@ -144,7 +163,9 @@ def standard_members(features: int, classes: int, previous_label: bool) -> list[
         return jnp.concatenate([plain(context), context.change, context.previous * previous_label])
 
     def curved(context: Context) -> Array:
-        return jnp.concatenate([plain(context) / max(features / 10, 1) ** 0.5, jnp.cos(2 * planes @ plain(context)) / 2])
+        return jnp.concatenate(
+            [plain(context) / max(features / 10, 1) ** 0.5, jnp.cos(2 * planes @ plain(context)) / 2]
+        )
 
     return [
         neighbours(features, classes),

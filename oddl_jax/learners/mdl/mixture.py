@@ -60,7 +60,10 @@ def code_length_mixture(groups: list[Members], features: int, classes: int, batc
 
     def forecast(live: Live, x: Array) -> Forecast:
         context = Context(x, x - live.previous_x, live.previous_y, live.known)
-        votes, reused = zip(*(group.predict(state, context) for group, state in zip(groups, live.members, strict=True)), strict=True)
+        votes, reused = zip(
+            *(group.predict(state, context) for group, state in zip(groups, live.members, strict=True)),
+            strict=True,
+        )
         members = (1 - SMOOTHING) * jnp.concatenate(votes) + SMOOTHING / jnp.maximum(live.known.sum(), 1)
         products = masked_softmax(live.exponents @ jnp.log(members), live.known)
         mixtures = jnp.concatenate([_weights(live.lengths) @ members, products])
@@ -71,7 +74,10 @@ def code_length_mixture(groups: list[Members], features: int, classes: int, batc
         y = jax.nn.one_hot(label, classes)
         slope = live.known[label] * (y - seen.mixtures[len(DISCOUNTS) :]) @ jnp.log(seen.members).T
         return Live(
-            members=tuple(group.learn(state, seen.context, kept, y) for group, state, kept in zip(groups, live.members, seen.reused, strict=True)),
+            members=tuple(
+                group.learn(state, seen.context, kept, y)
+                for group, state, kept in zip(groups, live.members, seen.reused, strict=True)
+            ),
             lengths=jnp.array(DISCOUNTS)[:, None] * live.lengths - jnp.log2(seen.members[:, label]),
             exponents=live.exponents + jnp.array(PRODUCT_RATES)[:, None] * slope,
             top_lengths=TOP_DISCOUNT * live.top_lengths - live.known[label] * jnp.log2(seen.mixtures[:, label] + 1e-4),
@@ -91,9 +97,17 @@ def code_length_mixture(groups: list[Members], features: int, classes: int, batc
             seen = forecast(live, batch.x[0])
             probabilities, learned = seen.probabilities[None], learn(live, seen, batch.y[0])
         else:
-            probabilities, learned = predict(live, batch.x).probabilities, jax.lax.scan(learn_row, live, batch)[0]
+            probabilities, learned = (
+                predict(live, batch.x).probabilities,
+                jax.lax.scan(learn_row, live, batch)[0],
+            )
         of_label = jnp.take_along_axis(probabilities, batch.y[:, None], 1)[:, 0]
         bits = -jnp.log2(of_label + 1e-4).mean(where=batch.mask)
-        return learned, Info(jnp.bool(False), {"loss": bits}, probabilities.argmax(1), jnp.stack([bits, live.lengths[-1].argmin()]))
+        return learned, Info(
+            jnp.bool(False),
+            {"loss": bits},
+            probabilities.argmax(1),
+            jnp.stack([bits, live.lengths[-1].argmin()]),
+        )
 
     return Learner(jax.jit(init), step, predict)

@@ -28,7 +28,15 @@ def passive(family: Family, settings: MdlSettings) -> Learner:
 
     def init(key: Array) -> State:
         nothing = repeat(family.empty(), depth)
-        return State(Live(nothing, nothing, jnp.where(lags == 1, 0.0, jnp.inf), jnp.int32(first_reach(settings)), jnp.int32(0)))
+        return State(
+            Live(
+                nothing,
+                nothing,
+                jnp.where(lags == 1, 0.0, jnp.inf),
+                jnp.int32(first_reach(settings)),
+                jnp.int32(0),
+            )
+        )
 
     def solve(live: Live, x: Array, mask: Array) -> tuple[Any, Array]:
         """Eq. 13: M_t, and which draft becomes M_{t-1}."""
@@ -39,7 +47,10 @@ def passive(family: Family, settings: MdlSettings) -> Learner:
         from_older, older_bits = adapt(live.history)
         from_draft, draft_bits = adapt(live.drafts)
         older_bits = jnp.where((lags < live.reach) & (lags < live.steps), older_bits, jnp.inf)
-        apart, joint = older_bits.min() + live.draft_bits.min(), live.draft_bits + draft_bits  # steps 1 and 2; step 3
+        apart, joint = (
+            older_bits.min() + live.draft_bits.min(),
+            live.draft_bits + draft_bits,
+        )  # steps 1 and 2; step 3
         separately = take(from_older, older_bits.argmin()), best_alone
         return choose(apart < joint.min(), separately, (take(from_draft, joint.argmin()), joint.argmin()))
 
@@ -47,7 +58,9 @@ def passive(family: Family, settings: MdlSettings) -> Learner:
         model, draft = solve(live, batch.x, batch.mask)
         history = live.history
         if not independent:
-            history = jax.tree.map(lambda new, old: jnp.concatenate([new[None], old[:-1]]), take(live.drafts, draft), history)
+            history = jax.tree.map(
+                lambda new, old: jnp.concatenate([new[None], old[:-1]]), take(live.drafts, draft), history
+            )
         drafts, bits = jax.vmap(lambda predecessor: family.labelled_step(predecessor, batch))(history)
         bits = jnp.where((lags == 1) | ((lags <= live.reach) & (lags <= live.steps)), bits, jnp.inf)
         per_row = family.data_bits(model, batch) / batch.mask.sum()

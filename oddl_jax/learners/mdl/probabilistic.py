@@ -33,7 +33,9 @@ class Gaussians(NamedTuple):
 
     @property
     def scales(self) -> Array:
-        return jnp.sqrt(jnp.maximum((self.squares + PRIOR_ROWS) / (self.rows[:, None] + PRIOR_ROWS) - self.means**2, 0.01))
+        return jnp.sqrt(
+            jnp.maximum((self.squares + PRIOR_ROWS) / (self.rows[:, None] + PRIOR_ROWS) - self.means**2, 0.01)
+        )
 
 
 def empty_gaussians(features: int, num_classes: int) -> Gaussians:
@@ -65,7 +67,11 @@ def transfer_bits(model: Gaussians, predecessor: Gaussians) -> Array:
 def fit(model: Gaussians, batch: Batch, horizon: float = HORIZON) -> Gaussians:
     one_hot = jax.nn.one_hot(batch.y, len(model.rows)) * batch.mask[:, None]
     kept = (1 - 1 / horizon) ** batch.mask.sum()
-    return Gaussians(kept * model.rows + one_hot.sum(0), kept * model.total + one_hot.T @ batch.x, kept * model.squares + one_hot.T @ batch.x**2)
+    return Gaussians(
+        kept * model.rows + one_hot.sum(0),
+        kept * model.total + one_hot.T @ batch.x,
+        kept * model.squares + one_hot.T @ batch.x**2,
+    )
 
 
 def adapt(model: Gaussians, x: Array, mask: Array) -> Gaussians:

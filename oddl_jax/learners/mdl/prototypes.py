@@ -145,7 +145,9 @@ def _vote_and_account(model: Prototypes, batch: Batch) -> Prototypes:
     savings = (first * (fallback - own) + captured * (own - total)).sum(0, where=batch.mask[:, None])
     others = jnp.maximum(count - model.used, 1)
     links = ((first | captured) & batch.mask[:, None]).astype(jnp.float32)
-    votes = VOTE_DISCOUNT ** links.sum(0)[:, None] * model.votes + links.T @ jax.nn.one_hot(batch.y, model.votes.shape[1])
+    votes = VOTE_DISCOUNT ** links.sum(0)[:, None] * model.votes + links.T @ jax.nn.one_hot(
+        batch.y, model.votes.shape[1]
+    )
     pull = links[:, -1] @ (batch.x - model.positions[-1]) / (links[:, -1].sum() + 5)
     return Prototypes(
         model.positions.at[-1].add(pull),
@@ -166,7 +168,11 @@ def _add_and_remove(model: Prototypes, batch: Batch) -> Prototypes:
     worst = jnp.where(batch.mask, jnp.where(model.used, _row_bits(model, batch.x), jnp.inf).min(1), -jnp.inf).argmax()
     recruited = _place(model, -1, batch.x[worst], jax.nn.one_hot(batch.y[worst], model.votes.shape[1]), False)
     failing = (model.ledger[-1] < 0) & (model.candidate_rows > CANDIDATE_ROWS / 10)
-    return choose(add | failing | (model.candidate_rows > CANDIDATE_ROWS), recruited._replace(candidate_rows=jnp.int32(0)), model)
+    return choose(
+        add | failing | (model.candidate_rows > CANDIDATE_ROWS),
+        recruited._replace(candidate_rows=jnp.int32(0)),
+        model,
+    )
 
 
 def fit(model: Prototypes, batch: Batch) -> Prototypes:
@@ -178,6 +184,12 @@ def prototype_family(features: int, num_classes: int, most: int) -> Family:
     slots = max(most, num_classes) + 1
 
     def empty() -> Prototypes:
-        return Prototypes(jnp.zeros((slots, features)), jnp.zeros((slots, num_classes)), jnp.zeros(slots, bool), jnp.zeros(slots), jnp.int32(0))
+        return Prototypes(
+            jnp.zeros((slots, features)),
+            jnp.zeros((slots, num_classes)),
+            jnp.zeros(slots, bool),
+            jnp.zeros(slots),
+            jnp.int32(0),
+        )
 
     return Family(empty, input_bits, label_bits, transfer_bits, fit, adapt, predict, probabilities)

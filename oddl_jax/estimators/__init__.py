@@ -1,0 +1,1 @@
+"""Wrappers that give the learners the interfaces of scikit-learn and river."""

@@ -1,0 +1,33 @@
+"""A run's results in words, for the terminal and the report."""
+
+from typing import Any
+
+_ROWS = {
+    "accuracy": ("accuracy", "{:.2f}%"),
+    "accuracy_gate_alone": ("the gate alone", "{:.2f}%"),
+    "accuracy_experts_alone": ("the experts alone", "{:.2f}%"),
+    "accuracy_task_routed": ("routed by task, as in the paper", "{:.2f}%"),
+    "accuracy_per_task": ("accuracy per task", "{:.1f}"),
+    "no_change_accuracy": ("repeating the last label", "{:.2f}%"),
+    "majority_accuracy": ("the majority so far", "{:.2f}%"),
+    "kappa_temporal": ("kappa-temporal", "{:.3f}"),
+    "forgetting": ("forgetting", "{:.2f} points"),
+    "log_likelihood": ("log-likelihood", "{:.2f} nats"),
+    "log_likelihood_best_expert": ("by the best expert, as in the paper", "{:.2f} nats"),
+    "num_experts": ("experts", "{}"),
+    "samples_seen": ("rows learned", "{:,}"),
+    "state_bytes": ("state", "{:,} bytes"),
+    "seconds": ("time", "{:.0f} s"),
+    "device": ("device", "{}"),
+}
+
+
+def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = (
+        [] if {"accuracy", "log_likelihood"} & set(results) else [("accuracy", "not measured: there were no test rows")]
+    )
+    for key, (name, form) in _ROWS.items():
+        if key in results:
+            values = results[key] if isinstance(results[key], list) else [results[key]]
+            rows.append((name, "  ".join(map(form.format, values))))
+    return rows
