@@ -16,6 +16,8 @@ from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
 from oddl_jax.learners.mdl.family import Family, first_reach, next_reach
 from oddl_jax.settings import MdlSettings
 
+INPUT_BITS = 0.1  # most evidence that a row's K(X | M) may give: it is far noisier than that of its label
+
 
 class Shelf(NamedTuple):
     """One entry per slot."""
@@ -24,7 +26,7 @@ class Shelf(NamedTuple):
     place: Array  # in the order of Eq. 14; -1 for a free slot
     name: Array  # models are numbered as they are inserted
     rows: Array  # rows that it has served
-    bits: Array  # their code length under it
+    bits: Array  # their labels' code length under it
 
 
 class Live(NamedTuple):
@@ -72,25 +74,26 @@ def active(family: Family, settings: MdlSettings) -> Learner:
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
         shelf, slot, rows = live.shelf, live.current, batch.mask.sum()
-        model = family.adapt(live.working, batch.x, batch.mask)
-        own = family.data_bits(model, batch)
-        bits = jax.vmap(lambda stored: family.data_bits(family.adapt(stored, batch.x, batch.mask), batch))(shelf.models)
-        info = Info(
-            jnp.bool(False),
-            {"loss": own / rows},
-            family.predict(model, batch.x),
-            jnp.stack([own / rows, shelf.name[slot]]),
-        )
+
+        def lengths(stored: Any) -> tuple[Array, Array, Array]:
+            model = family.adapt(stored, batch.x, batch.mask)
+            return family.input_bits(model, batch.x, batch.mask), family.label_bits(model, batch), family.predict(model, batch.x)
+
+        own_input, own_label, prediction = lengths(live.working)
+        input_bits, bits, _ = jax.vmap(lengths)(shelf.models)
+        advantage = own_label - bits + jnp.clip(own_input - input_bits, -INPUT_BITS * rows, INPUT_BITS * rows)
+        per_row = (own_input + own_label) / rows
+        info = Info(jnp.bool(False), {"loss": per_row}, prediction, jnp.stack([per_row, shelf.name[slot]]))
         distance = jnp.abs(shelf.place - shelf.place[slot])
         reachable = (shelf.place >= 0) & (distance <= live.reach)
-        gain = jnp.maximum(live.gain + bits[slot] - own, 0)
+        gain = jnp.maximum(live.gain - advantage[slot], 0)
         above_usual = bits[slot] - rows * shelf.bits[slot] / jnp.maximum(shelf.rows[slot], 1)
         live = live._replace(
             shelf=shelf._replace(rows=shelf.rows.at[slot].add(rows), bits=shelf.bits.at[slot].add(bits[slot])),
-            lead=jnp.where(reachable & (slots != slot), jnp.maximum(live.lead + own - bits, 0), 0),
+            lead=jnp.where(reachable & (slots != slot), jnp.maximum(live.lead + advantage, 0), 0),
             gain=gain,
             excess=jnp.where(gain > 0, live.excess + above_usual, 0),
-            reach=next_reach(settings, live.reach, distance, jnp.where(reachable, bits, jnp.inf)),
+            reach=next_reach(settings, live.reach, distance, jnp.where(reachable, -advantage, jnp.inf)),
         )
         net = live.lead - move_bits(distance)
         # The first model is stored at once: the empty one that it grew from is of no use to return to.

@@ -82,7 +82,10 @@ def removal_bits(count: Array) -> Array:
 
 
 def transfer_bits(model: Prototypes, predecessor: Prototypes) -> Array:
-    """Eq. 21–23. Only local shifts that reach the precision are sent, each with its prototype's index."""
+    """Eq. 21–23, less what the ledger has already paid.
+
+    Only local shifts that reach the precision are sent, each with its prototype's index.
+    """
     kept, count = model.used & predecessor.used, predecessor.used.sum()
     shifts = model.positions - predecessor.positions
     lengths = jnp.where(kept, jnp.square(shifts).sum(1), jnp.inf)
@@ -93,8 +96,8 @@ def transfer_bits(model: Prototypes, predecessor: Prototypes) -> Array:
         real_bits(common, GLOBAL_SCALE)
         + (index + real_bits(shifts - common, LOCAL_SCALE)).sum(where=moved)
         + (kept & (model.classes != predecessor.classes)).sum() * (index + math.log2(model.votes.shape[1]))
-        + addition_bits(model.positions, count).sum(where=model.used & ~predecessor.used)
-        + (predecessor.used & ~model.used).sum() * removal_bits(count)
+        + jnp.maximum(addition_bits(model.positions, count) - predecessor.ledger[-1], 0).sum(where=model.used & ~predecessor.used)
+        + jnp.maximum(removal_bits(count) + predecessor.ledger, 0).sum(where=predecessor.used & ~model.used)
     )
 
 

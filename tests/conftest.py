@@ -1,0 +1,34 @@
+import functools
+import http.server
+import os
+import tempfile
+import threading
+
+import pytest
+
+# Set before JAX is imported, and inherited by the processes that tests start.
+CACHE = os.path.join(tempfile.gettempdir(), f"oddl-test-cache-{os.getuid()}")
+os.environ.update(
+    JAX_PLATFORMS="cpu",
+    JAX_COMPILATION_CACHE_DIR=CACHE,
+    JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
+    ODDL_DATA_DIR=os.path.join(CACHE, "no-data"),
+    NO_PROXY="127.0.0.1",
+    no_proxy="127.0.0.1",
+)
+
+
+class QuietHandler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path):
+    """A folder, and the loopback URL that serves it."""
+    folder = tmp_path / "served"
+    folder.mkdir()
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=folder)) as httpd:
+        threading.Thread(target=httpd.serve_forever, daemon=True).start()
+        yield folder, f"http://127.0.0.1:{httpd.server_port}/"
+        httpd.shutdown()

@@ -1,0 +1,71 @@
+import functools
+import json
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from oddl_jax import get_config
+from oddl_jax.cli.main import main
+from oddl_jax.learners.methods import make_learner
+from oddl_jax.presets import METHODS
+from oddl_jax.run.trainer import Trainer
+from oddl_jax.spec import Spec
+
+ROOT = Path(__file__).parent.parent
+ODDL = [sys.executable, "-m", "oddl_jax"]
+SMALL = {
+    "memory": 80,
+    "expert.width": 16,
+    "expert.vae_width": 16,
+    "expert.latents": 2,
+    "expert.minibatch": 16,
+    "expert.learning_rate": 0.01,
+    "mixture.check_every": 20,
+    "mixture.probes": 16,
+    "gate.filters": 8,
+}
+SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
+FEATURES = 6
+
+
+def blobs(tasks=(0, 1, 2), rows=300, seed=0):
+    """Task t is two Gaussian classes, 2t and 2t + 1, about fixed centres."""
+    rng = np.random.default_rng(seed)
+    y = np.concatenate([2 * task + rng.integers(0, 2, rows) for task in tasks]).astype(np.int32)
+    centres = 4 * np.random.default_rng(99).normal(size=(200, FEATURES))
+    return (centres[y] + rng.normal(size=(len(y), FEATURES))).astype(np.float32), y
+
+
+def small_config(method, **changes):
+    changes = {key.replace("__", "."): value for key, value in changes.items()}
+    if METHODS[method].drift:
+        return get_config("drift", {"method": method, "stream.batch_size": 10} | changes)
+    return get_config("custom", SMALL | {"method": method} | changes)
+
+
+def start(config, classes=16, shape=(FEATURES,)):
+    spec = Spec(shape, 0 if METHODS[config.method].labels is False else classes)
+    return Trainer.start(functools.partial(make_learner, config), spec, config.stream.batch_size, config.seed)
+
+
+def feed(trainer, x, y):
+    return list(trainer.learn(x, y * (trainer.spec.num_classes > 0)))
+
+
+def assert_same(a, b):
+    assert jax.tree.structure(a) == jax.tree.structure(b)
+    jax.tree.map(np.testing.assert_array_equal, a, b)
+
+
+def oddl(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def results(workdir):
+    return json.loads((workdir / "results.json").read_text())
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}

@@ -1,0 +1,105 @@
+"""One set of checks, run over every learner."""
+
+import functools
+
+import jax
+import numpy as np
+import pytest
+from helpers import assert_same, blobs, feed, small_config, start
+
+from oddl_jax.learners.interface import Batch
+from oddl_jax.learners.methods import FACTORIES, make_learner
+from oddl_jax.presets import METHODS
+from oddl_jax.run.checkpoint import Checkpoints
+from oddl_jax.run.predictor import Predictor
+
+CONFIGS = {name: small_config(name) for name in METHODS if name != "shuffled"}
+CONFIGS |= {
+    f"{name}-probabilistic": small_config(name, mdl__family="probabilistic") for name in ("mdl_passive", "mdl_active")
+}
+X, Y = blobs(rows=400)
+
+
+@pytest.fixture(scope="module", params=CONFIGS)
+def config(request):
+    return CONFIGS[request.param]
+
+
+@pytest.fixture(scope="module")
+def trained(config):
+    trainer = start(config)
+    feed(trainer, X, Y)
+    return trainer
+
+
+def test_every_method_has_a_factory():
+    assert set(METHODS) == set(FACTORIES)
+
+
+def test_it_learns_the_latest_task(config, trained):
+    x, y = blobs([2], 100, seed=1)
+    prediction = Predictor(trained).predict(x)
+    if METHODS[config.method].labels is False:
+        assert prediction.affinity.max(1).mean() > Predictor(trained).predict(x + 10).affinity.max(1).mean() + 5
+    else:
+        np.testing.assert_allclose(prediction.probabilities.sum(1), 1, rtol=1e-5)
+        assert (prediction.probabilities.argmax(1) == y).mean() > 0.9
+
+
+def test_the_seed_decides_and_the_cut_of_the_rows_does_not(config, trained):
+    again = start(config)
+    for rows in np.split(np.arange(len(Y)), [3, 4, 257, 1001]):
+        feed(again, X[rows], Y[rows])
+    assert_same(again.state, trained.state)
+    if not METHODS[config.method].drift:  # the others draw no random numbers
+        other = start(config.override({"seed": 1}))
+        feed(other, X, Y)
+        assert any(
+            (a != b).any()
+            for a, b in zip(*(jax.tree.leaves(Predictor(t).predict(X[:5])) for t in (other, trained)), strict=True)
+        )
+
+
+def test_resuming_changes_nothing(config, trained, tmp_path):
+    first, store = start(config), Checkpoints(tmp_path)
+    feed(first, X[:707], Y[:707])
+    store.save(first, {})
+    store.wait()
+    resumed, _ = Checkpoints(tmp_path).restore(functools.partial(make_learner, config))
+    feed(resumed, X[707:], Y[707:])
+    assert_same(resumed.state, trained.state)
+    assert resumed.expansions == trained.expansions
+
+
+def test_jit_equals_eager(config, trained):
+    batch = Batch(X[-10:], Y[-10:] * (trained.spec.num_classes > 0), np.ones(10, bool))
+    eager, compiled = (
+        step(trained.state.live, jax.device_put(batch))
+        for step in (trained.learner.step, jax.jit(trained.learner.step))
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-3), eager, compiled)
+
+
+def test_a_short_last_batch_is_learned_by_a_copy(config, trained):
+    trainer = start(config)
+    feed(trainer, X[:23], Y[:23])
+    before = jax.tree.map(np.array, trainer.state)
+    settled, progress = trainer.settled()
+    assert (trainer.learned, trainer.samples_seen, settled.learned, progress.rows) == (20, 23, 23, 3)
+    assert_same(trainer.state, before)
+    assert not np.isnan(Predictor(trainer).predict(X[:5]).probabilities).any()
+
+
+def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(trained):
+    predictor, order = Predictor(trained), np.random.default_rng(0).permutation(len(X))[:150]
+    together = jax.tree.map(lambda values: values[order], predictor.predict(X))
+    jax.tree.map(
+        lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6), together, predictor.predict(X[order])
+    )
+
+
+def test_batch_size_one(config):
+    trainer = start(config.override({"stream.batch_size": 1}))
+    progress = feed(trainer, X[:60], Y[:60])
+    assert trainer.learned == sum(step.rows for step in progress) == 60
+    assert all(np.isfinite(leaf).all() for step in progress for leaf in step.metrics.values())
