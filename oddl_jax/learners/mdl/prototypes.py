@@ -15,10 +15,10 @@ from oddl_jax.kernels.stacks import choose, put
 from oddl_jax.learners.interface import Batch
 from oddl_jax.learners.mdl.family import PRECISION, Family, real_bits
 
-ROW_SCALE = 0.5  # of a row about its prototype
-LOCAL_SCALE = 0.1  # of δ(p)
-GLOBAL_SCALE = 0.04  # of δ
-VOTE_DISCOUNT = 0.9
+ROW_SCALE = 0.35  # of a row about its prototype
+LOCAL_SCALE = 0.06  # of δ(p)
+GLOBAL_SCALE = 0.01  # of δ
+VOTE_DISCOUNT = 0.97
 LEDGER_DISCOUNT = 0.999
 CANDIDATE_ROWS = 300
 EM_ROUNDS = 2
