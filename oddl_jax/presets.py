@@ -77,7 +77,14 @@ CONFIGS: dict[str, Mapping[str, Any]] = {
     "split_cifar100": _CIFAR100,
     "split_mini_imagenet": _MINI_IMAGENET,
     "permuted_mnist": _MNIST
-    | {"stream.order": "permuted", "memory": 10_000, "mixture.threshold": 0.05, "mixture.check_every": 1000},
+    | {
+        "stream.order": "permuted",
+        "memory": 10_000,
+        "expert.width": 100,
+        "expert.vae_width": 100,
+        "mixture.threshold": 0.05,
+        "mixture.check_every": 1000,
+    },
     "fuzzy_mnist": _MNIST | _FUZZY,
     "fuzzy_cifar10": _CIFAR10 | _FUZZY,
     "fuzzy_mini_imagenet": _MINI_IMAGENET | _FUZZY,

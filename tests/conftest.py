@@ -3,6 +3,7 @@ import http.server
 import os
 import tempfile
 import threading
+from importlib import metadata
 
 import pytest
 
@@ -16,6 +17,12 @@ os.environ.update(
     NO_PROXY="127.0.0.1",
     no_proxy="127.0.0.1",
 )
+# The models here are tiny, so compiling is nearly all of the time. These flags cut it fivefold.
+# XLA aborts on a flag that it does not know, so the second is used only where it is known to exist.
+QUICK_COMPILES = "--xla_backend_optimization_level=0"
+if metadata.version("jaxlib").startswith("0.10."):
+    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):

@@ -70,7 +70,10 @@ def test_a_prepared_tfds_set(tmp_path):
         VERSION = tfds.core.Version("1.0.0")
 
         def _info(self):
-            features = {"image": tfds.features.Image(shape=(8, 10, 3)), "label": tfds.features.ClassLabel(names=["cat", "dog"])}
+            features = {
+                "image": tfds.features.Image(shape=(8, 10, 3)),
+                "label": tfds.features.ClassLabel(names=["cat", "dog"]),
+            }
             return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
 
         def _split_generators(self, manager):

@@ -77,7 +77,11 @@ def active(family: Family, settings: MdlSettings) -> Learner:
 
         def lengths(stored: Any) -> tuple[Array, Array, Array]:
             model = family.adapt(stored, batch.x, batch.mask)
-            return family.input_bits(model, batch.x, batch.mask), family.label_bits(model, batch), family.predict(model, batch.x)
+            return (
+                family.input_bits(model, batch.x, batch.mask),
+                family.label_bits(model, batch),
+                family.predict(model, batch.x),
+            )
 
         own_input, own_label, prediction = lengths(live.working)
         input_bits, bits, _ = jax.vmap(lengths)(shelf.models)

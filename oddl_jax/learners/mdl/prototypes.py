@@ -96,7 +96,9 @@ def transfer_bits(model: Prototypes, predecessor: Prototypes) -> Array:
         real_bits(common, GLOBAL_SCALE)
         + (index + real_bits(shifts - common, LOCAL_SCALE)).sum(where=moved)
         + (kept & (model.classes != predecessor.classes)).sum() * (index + math.log2(model.votes.shape[1]))
-        + jnp.maximum(addition_bits(model.positions, count) - predecessor.ledger[-1], 0).sum(where=model.used & ~predecessor.used)
+        + jnp.maximum(addition_bits(model.positions, count) - predecessor.ledger[-1], 0).sum(
+            where=model.used & ~predecessor.used
+        )
         + jnp.maximum(removal_bits(count) + predecessor.ledger, 0).sum(where=predecessor.used & ~model.used)
     )
 

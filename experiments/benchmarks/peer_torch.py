@@ -1,0 +1,103 @@
+"""The same kernels and the same ResNet update in eager PyTorch. Prints their seconds as JSON."""
+
+import functools
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from experiments.benchmarks import sizes
+from experiments.benchmarks.timing import median_seconds
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def mlp(inputs: int, width: int, outputs: int, activation: Callable[[], nn.Module]) -> nn.Module:
+    return nn.Sequential(
+        nn.Linear(inputs, width), activation(), nn.Linear(width, width), activation(), nn.Linear(width, outputs)
+    )
+
+
+@torch.inference_mode()
+def discrepancy(
+    experts: list[nn.Module], probes: Tensor, own: Tensor, active: nn.Module, memory: Tensor
+) -> list[float]:
+    by_active, gaps = active(memory).argmax(1), []
+    for expert, generated, classes in zip(experts, probes, own, strict=True):
+        on_generated = (classes - active(generated).argmax(1)).abs().float().mean()
+        gaps.append((on_generated - (expert(memory).argmax(1) - by_active).abs().float().mean()).abs())
+    return torch.stack(gaps).tolist()
+
+
+@torch.inference_mode()
+def iwelbo(experts: list[tuple[nn.Module, nn.Module]], x: Tensor, noise: Tensor) -> list:
+    bounds = []
+    for encoder, decoder in experts:
+        mean, log_scale = encoder(x).chunk(2, -1)
+        weights = []
+        for some in noise.split(len(noise) if DEVICE == "cuda" else 20):
+            z = mean + log_scale.exp() * some
+            logits = decoder(z)
+            fit = -functional.binary_cross_entropy_with_logits(logits, x.expand_as(logits), reduction="none").sum(-1)
+            weights.append(fit + (0.5 * (some**2 - z**2) + log_scale).sum(-1))
+        bounds.append(torch.cat(weights).logsumexp(0) - math.log(len(noise)))
+    return torch.stack(bounds).tolist()
+
+
+def normed_convolution(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False), nn.GroupNorm(1, outputs))
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.main = nn.Sequential(
+            normed_convolution(inputs, outputs, 3, stride), nn.ReLU(), normed_convolution(outputs, outputs)
+        )
+        self.skip = normed_convolution(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.main(x) + self.skip(x)).relu()
+
+
+def resnet_update() -> Callable[[], Any]:
+    widths = [20, 20, 20, 40, 40, 80, 80, 160, 160]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(160, 10)
+    model = nn.Sequential(normed_convolution(3, 20), nn.ReLU(), *map(Block, widths, widths[1:]), *head)
+    optimizer = torch.optim.Adam(model.parameters())
+    x, y = torch.rand(sizes.RESNET_ROWS, 3, 32, 32), torch.randint(10, (sizes.RESNET_ROWS,))
+
+    def update() -> float:
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return update
+
+
+def main() -> None:
+    torch.set_default_device(DEVICE)
+    seconds = {}
+    for count in sizes.EXPERTS:
+        active, *classifiers = (mlp(784, 400, 10, nn.ReLU) for _ in range(count + 1))
+        probes, own = torch.rand(count, sizes.PROBES, 784), torch.randint(10, (count, sizes.PROBES))
+        seconds[f"discrepancy {count}"] = median_seconds(
+            functools.partial(discrepancy, classifiers, probes, own, active, torch.rand(sizes.MEMORY, 784))
+        )
+        vaes = [
+            (mlp(784, 200, 2 * sizes.LATENTS, nn.SiLU), mlp(sizes.LATENTS, 200, 784, nn.SiLU)) for _ in range(count)
+        ]
+        x, noise = torch.rand(sizes.SCORED_ROWS, 784), torch.randn(sizes.SAMPLES, 1, sizes.LATENTS)
+        seconds[f"IWELBO {count}"] = median_seconds(functools.partial(iwelbo, vaes, x, noise), 3)
+    print(json.dumps(seconds | {"ResNet update": median_seconds(resnet_update())}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,128 @@
+"""The tables of docs/performance.md, from results/benchmarks.json."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from experiments.records import RESULTS, markdown
+
+RECORDED = RESULTS / "benchmarks.json"
+
+
+def load() -> dict[str, Any]:
+    return json.loads(RECORDED.read_text(encoding="utf-8")) if RECORDED.exists() else {}
+
+
+def _avalanche(values: dict[str, Any]) -> str:
+    peer = values["avalanche"]
+
+    def row(name: str, run: dict[str, float], compared: bool = True) -> list[str]:
+        ratio = f"{peer['seconds'] / run['seconds']:.1f}×" if compared else "–"
+        return [name, f"{run['seconds']:.1f}", ratio, f"{run['accuracy']:.2f}", f"{run['peak_mb']:,.0f}"]
+
+    names = {"replay": "`replay`", "oddl_s2": "`oddl_s2`", "digits": "`split_digits`, for scale"}
+    ours = [
+        row(f"{name}, {cache} cache", run, key != "digits")
+        for key, name in names.items()
+        for cache, run in values[key].items()
+    ]
+    return markdown(
+        ["Run", "Seconds", "Speed-up", "Accuracy", "Peak memory (MB)"], [row("Avalanche online replay", peer), *ours]
+    )
+
+
+def _kernels(values: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{1000 * v['ours']:,.0f}", f"{1000 * v['torch']:,.0f}", f"{v['torch'] / v['ours']:.2f}×"]
+        for name, v in values.items()
+    ]
+    return markdown(
+        ["Work, and experts", "Ours (ms)", "PyTorch (ms)", "Speed-up"],
+        sorted(rows, key=lambda row: (row[0][0], len(row[0]), row[0])),
+    )
+
+
+def _river(values: dict[str, Any]) -> str:
+    rows = [
+        [
+            stream,
+            name,
+            f"{run['accuracy']:.2f}",
+            f"{run['rows_per_second']:,.0f}",
+            f"{run['rows_per_second'] / runs['ARF']['rows_per_second']:.1f}×",
+            f"{run['compile_seconds']:.1f}" if "compile_seconds" in run else "–",
+            f"{run['state_bytes']:,}" if "state_bytes" in run else "–",
+        ]
+        for stream, runs in values.items()
+        for name, run in runs.items()
+    ]
+    return markdown(
+        ["Stream", "Learner", "Accuracy", "Rows per second", "Against ARF", "Compiling (s)", "State (bytes)"], rows
+    )
+
+
+def _overhead(values: dict[str, float]) -> str:
+    run, bare = values["run_seconds"], values["bare_seconds"]
+    return markdown(
+        ["`oddl_s2` (s)", "Its bare updates (s)", "Ratio"], [[f"{run:.1f}", f"{bare:.1f}", f"{run / bare:.2f}"]]
+    )
+
+
+def _growth(stages: list[dict[str, float]]) -> str:
+    header = [
+        "Rows",
+        "Experts",
+        "Step (ms)",
+        "Check (ms)",
+        "Step compiles",
+        "Check compiles",
+        "State (MB)",
+        "Peak memory (MB)",
+    ]
+    return markdown(
+        header,
+        [
+            [f"{value:,.2f}" if key == "step_ms" else f"{value:,.0f}" for key, value in stage.items()]
+            for stage in stages
+        ],
+    )
+
+
+def _streaming(values: dict[str, Any]) -> str:
+    rows = [
+        [kind, f"{run['rows']:,}", f"{run['seconds']:.1f}", f"{run['peak_mb']:,.0f}"]
+        for kind, runs in values.items()
+        for run in runs
+    ]
+    return markdown(["Input", "Rows", "Seconds", "Peak memory (MB)"], rows)
+
+
+def _accelerator(values: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{runs['cold']['seconds']:.1f}", f"{runs['warm']['seconds']:.1f}", f"{runs['warm']['accuracy']:.2f}"]
+        for name, runs in values.items()
+    ]
+    return markdown(["Run", "Cold cache (s)", "Warm cache (s)", "Accuracy"], rows)
+
+
+_TABLES: dict[str, Callable[[Any], str]] = {
+    "avalanche": _avalanche,
+    "kernels": _kernels,
+    "river": _river,
+    "overhead": _overhead,
+    "growth": _growth,
+    "streaming": _streaming,
+    "accelerator": _accelerator,
+}
+
+
+def all_tables() -> dict[str, str]:
+    recorded, tables = load(), dict.fromkeys(_TABLES, "Not measured.")
+    for name, entry in recorded.items():
+        hardware = (
+            f"{entry['cpu']}, {entry['cores']} core{'s' * (entry['cores'] > 1)}"
+            if entry["device"] == "cpu"
+            else entry["device"]
+        )
+        tables[name] = f"{_TABLES[name](entry['values'])}\n\nMeasured on {hardware}, with JAX {entry['jax']}."
+    return tables

@@ -1,0 +1,128 @@
+"""How our own cost grows: with the method's overhead, with experts, and with rows."""
+
+import collections
+import functools
+import resource
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from experiments.benchmarks.timing import cold_and_warm, timed_run
+from oddl_jax.data import drift_sets, sources
+from oddl_jax.learners import memory, trainee
+from oddl_jax.learners.methods import expert_model, make_learner
+from oddl_jax.presets import get_config
+from oddl_jax.run.trainer import Trainer
+from oddl_jax.settings import Config
+
+
+def _start(config: Config) -> tuple[Trainer, Any]:
+    stream = sources.open_stream(config.stream, 0, sources.resolve_data_dir(None))
+    return Trainer.start(functools.partial(make_learner, config), stream.spec, config.stream.batch_size, 0), stream
+
+
+def _counting_compiles() -> collections.Counter:
+    """Counts compiles from now on, by function."""
+    counter: collections.Counter = collections.Counter()
+
+    def note(event: str, duration_secs: float, **details: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            counter[details.get("fun_name")] += 1
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    return counter
+
+
+def overhead() -> dict[str, float]:
+    """A second pass of `oddl_s2` over Split MNIST, when all is compiled, against as many bare updates."""
+    config = get_config("split_mnist")
+    for _ in range(2):
+        (trainer, stream), started = _start(config), time.perf_counter()
+        for x, y in stream.read(0):
+            collections.deque(trainer.learn(x, y), 0)
+        whole = time.perf_counter() - started
+    model, live = expert_model(config, stream.spec), trainer.state.live
+
+    @jax.jit
+    def bare(current: trainee.Trainee, stored: memory.Memory, updates: int) -> trainee.Trainee:
+        def one(index: jax.Array, state: trainee.Trainee) -> trainee.Trainee:
+            key = jax.random.fold_in(live.key, index)
+            return trainee.update(model, state, key, memory.draw(stored, key, config.expert.minibatch))[0]
+
+        return jax.lax.fori_loop(0, updates, one, current)
+
+    for updates in (1, stream.length // config.stream.batch_size):
+        started = time.perf_counter()
+        jax.block_until_ready(bare(live.trainee, live.memory, updates))
+    return {"run_seconds": whole, "bare_seconds": time.perf_counter() - started}
+
+
+def growth() -> list[dict[str, float]]:
+    """600,000 rows of Permuted MNIST. λ = 0 adds an expert each time that the memory fills."""
+    changes = {"mixture.threshold": 0.0, "expert.width": 100, "expert.vae_width": 50}
+    (trainer, stream), compiles = _start(get_config("permuted_mnist", changes)), _counting_compiles()
+    grow, checks, steps, stages = trainer.learner.grow, [], [], []
+
+    def timed_grow(state: Any) -> Any:
+        started = time.perf_counter()
+        grown = jax.block_until_ready(grow(state))
+        checks.append(time.perf_counter() - started)
+        return grown
+
+    trainer.learner = trainer.learner._replace(grow=timed_grow)
+    for x, y in stream.read(0):
+        started = time.perf_counter()
+        for progress in trainer.learn(x, y):
+            if not progress.notes:
+                steps.append((time.perf_counter() - started) / progress.rows * trainer.batch_size)
+            elif len(trainer.state.frozen) in (7, 15, 30, 60):
+                stages.append(
+                    {
+                        "rows": trainer.learned,
+                        "experts": len(trainer.state.frozen) + 1,
+                        "step_ms": 1000 * statistics.median(steps[-30:]),
+                        "check_ms": 1000 * statistics.median(checks[-3:]),
+                        "step_compiles": compiles["jit(_run_stretch)"],
+                        "check_compiles": compiles["jit(_review)"],
+                        "state_mb": trainer.state_bytes / 1e6,
+                        "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+                    }
+                )
+            started = time.perf_counter()
+    return stages
+
+
+def streaming() -> dict[str, list[dict[str, float]]]:
+    """Whole processes on a user's files, at two lengths ten times apart, with a warm compilation cache."""
+    measured: dict[str, list[dict[str, float]]] = {"CSV": [], ".npy": []}
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, rng = Path(scratch), np.random.default_rng(0)
+        for rows in (3000, 30_000, 300_000):  # the first only fills the cache
+            x, y = drift_sets.sea(rng, rows)
+            pd.DataFrame(x).assign(target=y).to_csv(folder / "rows.csv", index=False)
+            np.save(
+                folder / "x_train.npy", rng.standard_normal((rows, 256), np.float32) + y[:, None].astype(np.float32)
+            )
+            np.save(folder / "y_train.npy", y)
+            small = ["--set=expert.width=32", "--set=expert.vae_width=32", "--set=gate.filters=64"]
+            commands = {"CSV": ["--config=drift", f"--data={folder}/rows.csv"], ".npy": [f"--data={folder}", *small]}
+            for kind, arguments in commands.items():
+                measured[kind].append({"rows": rows} | timed_run(arguments, f"{folder}/cache"))
+    return {kind: runs[1:] for kind, runs in measured.items()}
+
+
+def accelerator() -> dict[str, Any] | None:
+    """The two rows that are set against the paper's GPU times. Nothing is recorded on a CPU."""
+    if jax.default_backend() == "cpu":
+        return None
+    quiet = "--set=run.evaluations=0"
+    return {
+        "split_mnist oddl_s": cold_and_warm(["--config=split_mnist", "--method=oddl_s", quiet]),
+        "split_cifar10 oddl_plus": cold_and_warm(["--config=split_cifar10", "--method=oddl_plus", quiet]),
+    }

@@ -1,0 +1,122 @@
+"""The tables of docs/, from the recorded runs."""
+
+import statistics
+
+from experiments import suites
+from experiments.records import Record, Setup, markdown, mean_and_deviation, select
+
+
+def runs_of(records: list[Record], run: Setup) -> list[Record]:
+    """Evaluating along the stream changes only the time, so a run counts with or without it."""
+    plain = run._replace(settings=tuple(item for item in run.settings if not item.startswith("run.evaluations")))
+    return select(records, run) or select(records, plain) or select(records, plain.changed(suites.QUIET))
+
+
+def _name(run: Setup, hidden: tuple[str, ...] = ()) -> list[str]:
+    extra = [item for item in run.settings if not item.startswith(("run.evaluations", *hidden))]
+    return [run.config, " ".join(f"`{item}`" for item in [run.method, *extra])]
+
+
+def _costs(found: list[Record]) -> list[str]:
+    if not found:
+        return [""] * 4
+    hardware = ", ".join(
+        sorted({f"{r['cores']} core" + "s" * (r["cores"] > 1) if r["device"] == "cpu" else r["device"] for r in found})
+    )
+    experts = [record["num_experts"] for record in found if "num_experts" in record]
+    return [
+        "–".join(map(str, sorted({min(experts), max(experts)}))) if experts else "–",
+        str(found[0]["updates"]) if experts else "–",
+        ",".join(str(record["seed"]) for record in found),
+        f"{statistics.mean(record['seconds'] for record in found):.0f} s, {hardware}",
+    ]
+
+
+_COSTS = ["Experts", "Updates", "Seeds", "Time"]
+
+
+def against_paper(records: list[Record], quoted: dict[Setup, float | None], keys: dict[str, str]) -> str:
+    rows = []
+    for run, figure in quoted.items():
+        found = runs_of(records, run)
+        ours = [mean_and_deviation(found, key) if found or not index else "" for index, key in enumerate(keys)]
+        if found or figure is not None:
+            rows.append(
+                [*_name(run), "–" if figure is None else f"{figure:.2f}".replace("-", "−"), *ours, *_costs(found)]
+            )
+    return markdown(["Config", "Method", "Paper (quoted)", *keys.values(), *_COSTS], rows)
+
+
+def times(records: list[Record]) -> str:
+    rows = [
+        [*_name(run), figure or "–", mean_and_deviation(runs_of(records, run), "seconds", 1, 1 / 60)]
+        for run, figure in suites.TABLE7.items()
+    ]
+    return markdown(["Config", "Method", "Paper, minutes on a GTX 1080 (quoted)", "Ours, minutes"], rows)
+
+
+def ablation(records: list[Record], runs: list[Setup], hidden: tuple[str, ...] = ()) -> str:
+    rows = []
+    for run in runs:
+        found = runs_of(records, run)
+        parts = [mean_and_deviation(found, f"accuracy_{part}_alone") for part in ("gate", "experts")]
+        size = mean_and_deviation(found, "state_bytes", 0, 1e-6)
+        rows.append(
+            [
+                *_name(run, hidden),
+                mean_and_deviation(found, "accuracy"),
+                *([*parts, size] if found else [""] * 3),
+                *_costs(found),
+            ]
+        )
+    return markdown(["Config", "Method", "Accuracy", "Gate alone", "Experts alone", "State (MB)", *_COSTS], rows)
+
+
+def mdl_errors(records: list[Record]) -> str:
+    def cell(found: list[Record], quoted: float) -> str:
+        if not found:
+            return f"not run ({quoted})"
+        error = 1 - found[0]["accuracy"] / 100
+        return f"{error:.3f} ({quoted})" if error <= quoted else f"**{error:.3f}** ({quoted})"
+
+    rows = [
+        [pair[0], f"`{pair[1]}`"]
+        + [
+            cell(select(records, suites.setup(*pair, {"stream.batch_size": size})), q)
+            for size, q in zip(suites.BATCH_SIZES, figures, strict=True)
+        ]
+        for pair, figures in suites.MDL_TABLE1.items()
+    ]
+    return markdown(["Stream", "Method", *(f"S = {size}" for size in suites.BATCH_SIZES)], rows)
+
+
+def mdl_mixture(records: list[Record]) -> str:
+    rows = []
+    for name in suites.DRIFT_STREAMS:
+        found, without = (
+            select(records, suites.setup(name, "mdl_mixture", settings)) for settings in ({}, suites.WITHOUT_PREVIOUS)
+        )
+        accuracies = [mean_and_deviation(runs, "accuracy") for runs in (found, without)]
+        baselines = [mean_and_deviation(found, f"{kind}_accuracy") for kind in ("no_change", "majority")]
+        rows.append([name, *accuracies, *baselines, mean_and_deviation(found, "kappa_temporal", 3)])
+    return markdown(
+        ["Stream", "Accuracy", "Without the previous label", "No change", "Majority", "Kappa-temporal"], rows
+    )
+
+
+def all_tables(records: list[Record]) -> dict[str, str]:
+    accuracies = {"accuracy": "Accuracy", "accuracy_task_routed": "Task-routed"}
+    likelihoods = {"log_likelihood": "Normalised", "log_likelihood_best_expert": "Best expert"}
+    return {
+        "table2": against_paper(records, suites.TABLE2, accuracies),
+        "table3": against_paper(records, suites.TABLE3, accuracies),
+        "table4": against_paper(records, suites.TABLE4, accuracies),
+        "table5": against_paper(records, suites.TABLE5, likelihoods),
+        "table6": against_paper(records, suites.TABLE6, accuracies),
+        "table7": times(records),
+        "plus": ablation(records, suites.PLUS),
+        "plus_density": against_paper(records, dict.fromkeys(suites.PLUS_DENSITY), likelihoods),
+        "expert_trials": ablation(records, suites.EXPERT_TRIALS, hidden=("stream.", "gate.")),
+        "mdl_table1": mdl_errors(records),
+        "mdl_mixture": mdl_mixture(records),
+    }
