@@ -1,0 +1,12 @@
+import nbclient
+import nbformat
+import pytest
+from helpers import ROOT
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebook_runs(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    assert notebook.cells[-1].execution_count

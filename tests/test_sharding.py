@@ -1,0 +1,87 @@
+"""Eight virtual devices, and two real processes on loopback, against one device."""
+
+import os
+import socket
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import ODDL, ROOT, SMALL_FLAGS, oddl, results
+
+import oddl_jax
+from oddl_jax.data import image_sets
+
+pytestmark = pytest.mark.slow
+COMMON = [
+    "train",
+    "--quiet",
+    *SMALL_FLAGS,
+    "--set=expert.updates=1",
+    "--set=expert.learning_rate=0.002",
+    "--set=run.evaluations=0",
+]
+RUNS = {
+    "gate": [*COMMON, "--method=oddl_plus"],
+    "density": [
+        *COMMON,
+        "--method=oddl_u",
+        "--set=mixture.threshold=0",
+        "--set=run.likelihood_samples=40",
+        "--set=stream.fraction=0.3",
+    ],
+}
+
+
+def launch(arguments, devices, **variables):
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
+    return subprocess.Popen(
+        [*ODDL, *map(str, arguments), "--shard"], cwd=ROOT, env=os.environ | {"XLA_FLAGS": flags} | variables
+    )
+
+
+def wait_for(*processes):
+    try:
+        assert [process.wait(timeout=400) for process in processes] == [0] * len(processes)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("alone")
+    for name, arguments in RUNS.items():
+        assert oddl(*arguments, f"--workdir={folder / name}") == 0
+    return folder
+
+
+def assert_equal_within_rounding(workdir, reference):
+    """Loading it here also opens a checkpoint on another number of devices."""
+    assert results(workdir)["expansions"] == results(reference)["expansions"] != []
+    for key in {"accuracy", "log_likelihood"} & set(results(reference)):
+        assert results(workdir)[key] == pytest.approx(results(reference)[key], abs=0.3 if key == "accuracy" else 0.01)
+    x = image_sets.load("digits", workdir).x_test
+    np.testing.assert_allclose(*(oddl_jax.load(folder).score_samples(x) for folder in (workdir, reference)), atol=0.02)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_eight_devices(name, alone, tmp_path):
+    wait_for(launch([*RUNS[name], f"--workdir={tmp_path}"], 8))
+    assert_equal_within_rounding(tmp_path, alone / name)
+
+
+def test_two_processes(alone, tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        arguments = [*RUNS["gate"], f"--workdir={tmp_path}", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+    wait_for(*(launch(arguments, 1, ODDL_NUM_PROCESSES="2", ODDL_PROCESS_ID=index) for index in "01"))
+    assert_equal_within_rounding(tmp_path, alone / "gate")
+
+
+def test_a_checkpoint_of_one_device_predicts_on_three(alone, tmp_path):
+    np.save(tmp_path / "x.npy", image_sets.load("digits", tmp_path).x_test)
+    wait_for(
+        launch(["predict", f"--workdir={alone}/gate", f"--data={tmp_path}/x.npy", f"--output={tmp_path}/p.csv"], 3)
+    )
+    predicted = np.loadtxt(tmp_path / "p.csv", delimiter=",", skiprows=1)[:, 0]
+    assert (predicted == np.load(alone / "gate/predictions.npy")).mean() > 0.995
