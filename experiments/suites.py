@@ -108,6 +108,15 @@ MDL_TABLE1 = {
     ("electricity", "mdl_active"): (0.33, 0.31, 0.36, 0.35),
     ("electricity", "mdl_passive"): (0.29, 0.31, 0.31, 0.28),
 }
+# The paper used three unnamed attributes of Electricity. A guess: period, nswprice and nswdemand.
+THREE_ATTRIBUTES = [
+    setup(
+        "electricity",
+        "mdl_passive",
+        {"stream.batch_size": size, "stream.ignore": "date,day,vicprice,vicdemand,transfer"},
+    )
+    for size in BATCH_SIZES
+]
 DRIFT_STREAMS = ("electricity", "weather", "sea")
 WITHOUT_PREVIOUS = {"mdl.previous_label": "false"}
 
@@ -127,7 +136,8 @@ SUITES: dict[str, list[Setup]] = {
     "figure8": SIGNALS,
     "bounds": BOUNDS,
     "plus": PLUS + PLUS_DENSITY + EXPERT_TRIALS,
-    "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES],
+    "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
+    + THREE_ATTRIBUTES,
     "mdl_mixture": [
         setup(name, "mdl_mixture", settings) for name in DRIFT_STREAMS for settings in ({}, WITHOUT_PREVIOUS)
     ],

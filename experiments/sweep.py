@@ -140,7 +140,7 @@ def main(argv: list[str]) -> int:
     ]
     pool = concurrent.futures.ThreadPoolExecutor(len(DEVICES.value))
     try:
-        succeeded = list(pool.map(lambda job: run_one(*job, devices), jobs))
+        succeeded = list(pool.map(lambda job: run_one(job[0], job[1], devices), jobs))
     finally:
         pool.shutdown(cancel_futures=True)
     table = summary(chosen, records.load(path))

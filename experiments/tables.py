@@ -87,6 +87,8 @@ def mdl_errors(records: list[Record]) -> str:
         ]
         for pair, figures in suites.MDL_TABLE1.items()
     ]
+    guessed = zip(suites.THREE_ATTRIBUTES, suites.MDL_TABLE1["electricity", "mdl_passive"], strict=True)
+    rows.append(["electricity, 3 attributes", "`mdl_passive`", *(cell(select(records, run), q) for run, q in guessed)])
     return markdown(["Stream", "Method", *(f"S = {size}" for size in suites.BATCH_SIZES)], rows)
 
 

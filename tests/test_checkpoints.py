@@ -16,7 +16,7 @@ from oddl_jax.run.workdir import Workdir
 DYING = """
 import os, pathlib, shutil, signal, sys
 from oddl_jax.cli.main import main
-owner, name = {"commit": (pathlib.Path, "replace"), "orbax": (pathlib.Path, "rename"), "sweep": (shutil, "rmtree")}[sys.argv[1]]
+owner, name = {"commit": (pathlib.Path, "replace"), "sweep": (shutil, "rmtree")}.get(sys.argv[1], (None, None))
 if sys.argv[1] == "orbax":
     from orbax.checkpoint import PyTreeCheckpointHandler as owner
     name = "finalize"

@@ -120,3 +120,8 @@ def test_empty_and_truncated_files(name, kept, tmp_path):
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:kept])
     with pytest.raises(OddlError, match=f"{name}.*cut short"):
         read(tmp_path / name)
+
+
+def test_values_on_no_pixel_scale_are_kept_exactly_as_vectors(tmp_path):
+    np.savez(tmp_path / "d.npz", x_train=PIXELS / 64)
+    np.testing.assert_array_equal(read(tmp_path / "d.npz")[0], PIXELS.reshape(6, -1) / 64)

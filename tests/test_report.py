@@ -44,7 +44,8 @@ def test_metrics_reach_tensorboard(workdir):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_in_a_browser(workdir, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    flags += " --disable-component-update --disable-sync"
     command = [
         "chromium",
         *flags.split(),

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,7 @@ def _start_jax() -> None:
     from oddl_jax.data.sources import cache_home
 
     logging.getLogger("absl").setLevel(logging.ERROR)
-    if jax.config.jax_compilation_cache_dir is None:
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError):  # a read-only home only costs time
             (cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
@@ -64,7 +65,7 @@ def train(values: flags.FlagValues) -> None:
 
     processes.join(values.coordinator)
     workdir = values.workdir or f"runs/{config.name}-{config.method}-{config.seed}"
-    options = {name: values[name].value for name in ("data_dir", "continue_from", "shard", "quiet")}
+    options: dict[str, Any] = {name: values[name].value for name in ("data_dir", "continue_from", "shard", "quiet")}
     results = training.train(config, workdir, **options)
     if processes.is_leader():
         for name, value in [*summary_rows(results), ("results", Path(workdir) / "results.json")]:

@@ -74,12 +74,18 @@ def _check_numeric(x: np.ndarray, source: str) -> None:
         raise OddlError(f"{source}: expected numbers, not {x.dtype}")
 
 
+def _white(pictures: np.ndarray) -> int:
+    """1 or 255, or 0 if the values are on neither scale: rounding those to bytes would lose them."""
+    if pictures.dtype == np.uint8 or (pictures.min() >= 0 and 64 <= pictures.max() <= 255):
+        return 255
+    return int(pictures.min() >= 0 and pictures.max() <= 1)
+
+
 def describe(first_rows: np.ndarray, source: str, image_size: int) -> Schema:
     """Arrays shaped like images, with values from 0 to 1 or 255, are images. All else is flattened to vectors."""
     _check_numeric(first_rows, source)
     pictures = _as_images(first_rows)
-    if pictures is not None and pictures.min() >= 0 and pictures.max() <= 255:
-        white = 1 if pictures.dtype.kind in "bf" and pictures.max() <= 1 else 255
+    if pictures is not None and (white := _white(pictures)):
         height, width, channels = pictures.shape[1:]
         return Schema([], list(images.fitted_shape(height, width, min(channels, 3), image_size)), white)
     if first_rows[0].size > MOST_FEATURES:

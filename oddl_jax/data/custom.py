@@ -60,7 +60,7 @@ def _array_splits(path: Path, found: dict[str, Any]) -> list[Split]:
     names = [(f"x{end}", f"y{end}") for end in ("_train" if "x_train" in found else "", "_test") if f"x{end}" in found]
     if not names:
         raise OddlError(
-            f"{path}: expected x_train, and optionally y_train, x_test and y_test; found {', '.join(found) or 'nothing'}"
+            f"{path}: expected x_train (and any of y_train, x_test, y_test); found {', '.join(found) or 'nothing'}"
         )
     splits = [Split(f"{path}: {x}", found[x], found.get(y)) for x, y in names]
     for split in splits:

@@ -50,7 +50,7 @@ class Vocabulary:
             return self._numbers.get(label, -1)
         if len(self.labels) == MOST_CLASSES:
             raise OddlError(
-                f"{where}: more than {MOST_CLASSES:,} classes, which is the limit. Is the target an id or a measurement?"
+                f"{where}: more than {MOST_CLASSES:,} classes, the limit. Is the target an id or a measurement?"
             )
         if self.labels and isinstance(label, str) != isinstance(self.labels[0], str):
             raise OddlError(f"{where}: the label {label!r} is not of the same kind as the earlier {self.labels[0]!r}")

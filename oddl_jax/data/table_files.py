@@ -93,8 +93,8 @@ def _read_delimited(path: Path, wanted: Collection[str]) -> Iterator[Chunk]:
                     continue
                 if len(cells) < len(names) or "".join(cells[len(names) :]).strip():
                     raise OddlError(
-                        f"{path} line {skipped + reader.line_num}: {len(cells)} fields, and the header on line {skipped + 1} "
-                        f"has {len(names)}. Is the file cut short, or does a value hold an unquoted {delimiter!r}?"
+                        f"{path} line {skipped + reader.line_num}: {len(cells)} fields, and the header on line "
+                        f"{skipped + 1} has {len(names)}. Is the file cut short, or is a {delimiter!r} unquoted?"
                     )
                 yield skipped + reader.line_num, cells[: len(names)]
 

@@ -116,7 +116,8 @@ class Table:
             if bad.any():
                 row = int(bad.argmax())
                 raise OddlError(
-                    f"{self.path} {chunk.unit} {chunk.places[row]}, column {name!r}: {tidied[row].as_py()[:40]!r} {cause}"
+                    f"{self.path} {chunk.unit} {chunk.places[row]}, column {name!r}: "
+                    f"{tidied[row].as_py()[:40]!r} {cause}"
                 )
         return numbers
 
@@ -152,7 +153,7 @@ class Table:
         )
         if target:
             ignored.add(self._find(target))
-        columns = []
+        columns: list[dict[str, Any]] = []
         for index in sorted(set(range(len(names))) - ignored):
             declared = index in categorical or names[index] in self.first.nominal
             kind = "category" if declared else self._kind(names[index], cells.tidy(self.first.cells[index]))

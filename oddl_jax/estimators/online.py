@@ -26,6 +26,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     `settings` are changes to the `custom` config, such as `{"memory": 500}`. NaN is a missing value.
     """
 
+    model_: model.Model
+    classes_: np.ndarray
+
     def __init__(
         self, method: str = "oddl_plus", *, settings: Mapping[str, Any] | None = None, random_state: int = 0
     ) -> None:

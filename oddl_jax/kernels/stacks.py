@@ -24,7 +24,7 @@ class Stack(NamedTuple):
     def valid(self) -> Array:
         return jnp.arange(self.capacity) < self.size
 
-    def __getitem__(self, index: Any) -> Any:  # type: ignore[override]
+    def item(self, index: Any) -> Any:
         return take(self.items, index)
 
 

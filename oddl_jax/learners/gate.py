@@ -82,8 +82,8 @@ class Gate:
     def _features(self, extractor: Extractor, x: Array) -> Array:
         def of_image(image: Array) -> Array:
             # Averaging with the mirror image does the work of flip augmentation with half the features.
-            views = [image, image[:, ::-1]] if self.mirror else [image]
-            return sum(features.patch_features(extractor.filters, view) for view in views) / len(views)
+            plain = features.patch_features(extractor.filters, image)
+            return (plain + features.patch_features(extractor.filters, image[:, ::-1])) / 2 if self.mirror else plain
 
         if not self.spec.is_image:
             return features.projected_features(extractor.filters, x) - extractor.centre

@@ -116,7 +116,7 @@ class _Mixture:
     def grow(self, state: State) -> tuple[State, dict[str, Any]]:
         # The router's state can be hundreds of megabytes, which each compiled call below would copy.
         router = self.parts.router.tidy(state.live.router) if state.live.tidy_due else state.live.router
-        state, notes = state._replace(live=state.live._replace(router=None)), {}
+        state, notes = state._replace(live=state.live._replace(router=None)), dict[str, Any]()
         if state.live.review_due:
             state, notes = self._act_on_review(state)
         live = state.live._replace(router=router, review_due=jnp.bool(False), tidy_due=jnp.bool(False))

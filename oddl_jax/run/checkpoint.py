@@ -31,7 +31,8 @@ Arrays = dict[str, np.ndarray]
 def check_version(stored: dict[str, Any], path: Path) -> None:
     if stored.get("format_version") != FORMAT_VERSION:
         raise OddlError(
-            f"{path} has format version {stored.get('format_version')}, and this release reads {FORMAT_VERSION}. Upgrade oddl_jax"
+            f"{path} has format version {stored.get('format_version')}, "
+            f"and this release reads {FORMAT_VERSION}. Upgrade oddl_jax"
         )
 
 

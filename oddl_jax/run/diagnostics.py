@@ -48,7 +48,7 @@ def bound_terms(h: Classifier, source: Rows, target: Rows) -> dict[str, float]:
 
 
 def routing_terms(errors: np.ndarray, elbos: np.ndarray, tasks: np.ndarray) -> dict[str, float]:
-    """Eq. 11 and 22. From (N, E) errors and ELBOs: the risk with the best expert for each batch, and Eq. 19's excess."""
+    """Eq. 11 and 22. From (N, E) errors and ELBOs: the risk with each batch's best expert, and Eq. 19's excess."""
     batches = [
         rows
         for task in np.unique(tasks)

@@ -157,7 +157,8 @@ class _Run:
                 self._evaluate_if_due(points)
             if self.offset != self.stream.length:
                 raise OddlError(f"{self.config.stream.path} changed while it was being read")
-            self._save()
+            self._save_or_stop(True, stops)
+            self.folder.checkpoints.wait()
 
     def finish(self) -> dict[str, Any]:
         predictor, test = Predictor(self.trainer), self.stream.test
@@ -181,7 +182,6 @@ class _Run:
             if history and (forgotten := evaluation.forgetting_by_group(history)):
                 scores["forgetting"] = sum(forgotten.values()) / len(forgotten)
         results = self._describe(predictor) | scores
-        self.folder.checkpoints.wait()
         if processes.is_leader():
             if predicted is not None:
                 self._write_predictions(predicted, rows)

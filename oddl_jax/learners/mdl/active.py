@@ -69,7 +69,8 @@ def active(family: Family, settings: MdlSettings) -> Learner:
         shelf, slot = live.shelf, live.current
         drifted = (shelf.rows[slot] >= settings.patience) & (live.excess > settings.threshold)
         replaced = shelf._replace(models=put(shelf.models, slot, live.working)), slot
-        stored = using(*choose(drifted, _insert(shelf, slot, live.working), replaced), live.reach)
+        shelf, slot = choose(drifted, _insert(shelf, slot, live.working), replaced)
+        stored = using(shelf, slot, live.reach)
         return stored._replace(lead=live.lead.at[stored.current].set(0))
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:

@@ -118,7 +118,7 @@ def adapt(model: Prototypes, x: Array, mask: Array) -> Prototypes:
 
 
 def _place(model: Prototypes, slot: Array | int, position: Array, votes: Array, used: bool) -> Prototypes:
-    return Prototypes(*put(model[:4], slot, (position, votes, used, 0.0)), model.candidate_rows)
+    return Prototypes._make([*put(model[:4], slot, (position, votes, used, 0.0)), model.candidate_rows])
 
 
 def _spare_slot(model: Prototypes) -> Array:

@@ -29,6 +29,6 @@ def copy_nearest(model: ExpertModel) -> Initialiser:
             return model.code_length(expert, scene.recent.x, scene.recent.y).sum(where=scene.recent.mask)
 
         stored = jnp.where(scene.frozen.valid, map_stack(lambda entry: bits(entry.expert), scene.frozen), jnp.inf)
-        return choose(stored.min() < bits(scene.active), scene.frozen[stored.argmin()].expert, scene.active)
+        return choose(stored.min() < bits(scene.active), scene.frozen.item(stored.argmin()).expert, scene.active)
 
     return initialise
