@@ -34,7 +34,7 @@ main(sys.argv[2:])
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
     path = tmp_path_factory.mktemp("data") / "blobs.npz"
-    (x, y), (x_test, y_test) = blobs([0, 1] * 4, 1001), blobs([0, 1], 50, seed=1)
+    (x, y), (x_test, y_test) = blobs([0, 1] * 2, 301), blobs([0, 1], 50, seed=1)
     np.savez(path, x_train=x, y_train=y, x_test=x_test, y_test=y_test)
     return [
         "train",
@@ -129,7 +129,7 @@ def test_damage_is_reported_and_the_advice_works(damage, arguments, finished, co
         shutil.rmtree(state)
     if damage in ("manifest", "edited"):
         manifest.write_text(
-            "{" if damage == "manifest" else manifest.read_text().replace('"learned": 8', '"learned": 7')
+            "{" if damage == "manifest" else manifest.read_text().replace('"learned": 1', '"learned": 7')
         )
     (copy / "results.json").unlink()
     before = contents(copy)

@@ -80,8 +80,10 @@ def test_a_prepared_tfds_set(tmp_path):
             return {"train": self._generate_examples(6), "test": self._generate_examples(2)}
 
         def _generate_examples(self, count):
-            return ((i, {"image": PIXELS[i], "label": i % 2}) for i in range(count))
+            return ((i, {"image": tmp_path / f"{i}.png", "label": i % 2}) for i in range(count))
 
+    for i, image in enumerate(PIXELS):  # TFDS needs TensorFlow to encode an array, but not to store a file
+        Image.fromarray(image).save(tmp_path / f"{i}.png")
     offline = tfds.download.DownloadConfig(try_download_gcs=False)
     Pets(data_dir=tmp_path, file_format="array_record").download_and_prepare(download_config=offline)
     x, labels, stream = read("tfds:pets", tmp_path)

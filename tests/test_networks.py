@@ -61,7 +61,7 @@ def test_an_expert_learns_and_no_example_affects_another(settings):
 
 def test_augmentation_shifts_by_at_most_an_eighth():
     images = jnp.zeros((200, 16, 16, 1)).at[:, 8, 4].set(1)
-    _, rows, columns, _ = np.nonzero(augment(KEY, images, mirror=False))
+    _, rows, columns, _ = np.nonzero(np.asarray(augment(KEY, images, mirror=False)))
     assert (set(rows), set(columns)) == ({6, 7, 8, 9, 10}, {2, 3, 4, 5, 6})
 
 

@@ -81,6 +81,12 @@ class ExpertModel:
             expert.rows + batch.mask.sum(),
         )
 
+    def fix_scaling(self, expert: Expert) -> Expert:
+        """Ends the scaling's warm-up early. Once the data has shifted, a moving scale would look like another shift."""
+        if expert.moments is None:
+            return expert
+        return expert.replace(moments=expert.moments._replace(rows=expert.moments.rows + SCALING_ROWS))
+
     def inputs(self, expert: Expert, x: Array) -> Array:
         """Raw rows as the networks see them."""
         return x / 255 if expert.moments is None else scaling.squash(expert.moments, x)

@@ -179,7 +179,7 @@ class _Mixture:
         return live._replace(withheld=jnp.zeros_like(live.withheld))
 
     def _freeze(self, live: Live) -> Frozen:
-        expert = live.trainee.best
+        expert = self.model.fix_scaling(live.trainee.best)
         latents = jax.random.normal(_key(live, 2), (self.settings.probes, self.model.settings.latents))
         probes = self.model.generate(expert, latents)
         outputs = (self.model.classify if self.model.has_classifier else self.model.reconstruct)(expert, probes)
@@ -197,7 +197,7 @@ class _Mixture:
         return rule, self.parts.policy.review(live.policy, scene._replace(key=_key(live, 4))), cache, verdict
 
     def _initialise(self, live: Live, stacked: Stack) -> tuple[Expert, Any]:
-        expert = self.parts.initialiser(self._scene(live, stacked, 5))
+        expert = self.model.fix_scaling(self.parts.initialiser(self._scene(live, stacked, 5)))
         return expert.replace(class_rows=jnp.zeros_like(expert.class_rows), rows=jnp.int32(0)), self.parts.rule.init()
 
     def _restart(self, live: Live, expert: Expert, rule: Any, origin: Array) -> Live:
