@@ -118,7 +118,7 @@ THREE_ATTRIBUTES = [
     for size in BATCH_SIZES
 ]
 DRIFT_STREAMS = ("electricity", "weather", "sea")
-WITHOUT_PREVIOUS = {"mdl.previous_label": "false"}
+MIXTURE_VARIANTS: list[dict] = [{}, {"mdl.previous_label": "false"}, {"stream.batch_size": 48}]
 
 SUITES: dict[str, list[Setup]] = {
     **{
@@ -138,7 +138,5 @@ SUITES: dict[str, list[Setup]] = {
     "plus": PLUS + PLUS_DENSITY + EXPERT_TRIALS,
     "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
     + THREE_ATTRIBUTES,
-    "mdl_mixture": [
-        setup(name, "mdl_mixture", settings) for name in DRIFT_STREAMS for settings in ({}, WITHOUT_PREVIOUS)
-    ],
+    "mdl_mixture": [setup(name, "mdl_mixture", settings) for name in DRIFT_STREAMS for settings in MIXTURE_VARIANTS],
 }

@@ -95,14 +95,23 @@ def mdl_errors(records: list[Record]) -> str:
 def mdl_mixture(records: list[Record]) -> str:
     rows = []
     for name in suites.DRIFT_STREAMS:
-        found, without = (
-            select(records, suites.setup(name, "mdl_mixture", settings)) for settings in ({}, suites.WITHOUT_PREVIOUS)
-        )
-        accuracies = [mean_and_deviation(runs, "accuracy") for runs in (found, without)]
+        variants = [
+            select(records, suites.setup(name, "mdl_mixture", settings)) for settings in suites.MIXTURE_VARIANTS
+        ]
+        found, accuracies = variants[0], [mean_and_deviation(runs, "accuracy") for runs in variants]
         baselines = [mean_and_deviation(found, f"{kind}_accuracy") for kind in ("no_change", "majority")]
         rows.append([name, *accuracies, *baselines, mean_and_deviation(found, "kappa_temporal", 3)])
     return markdown(
-        ["Stream", "Accuracy", "Without the previous label", "No change", "Majority", "Kappa-temporal"], rows
+        [
+            "Stream",
+            "Accuracy",
+            "Without the previous label",
+            "Labels in batches of 48",
+            "No change",
+            "Majority",
+            "Kappa-temporal",
+        ],
+        rows,
     )
 
 
