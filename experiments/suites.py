@@ -8,7 +8,9 @@ _LARGE = ("cifar", "imagenet", "permuted")
 
 def setup(config: str, method: str, settings: dict | None = None) -> Setup:
     large = any(word in config for word in _LARGE)
-    return Setup(config, method).changed((QUIET if large else {}) | (settings or {}))
+    # Ten new rows and ten replayed ones is the usual minibatch of online replay on photographs.
+    usual = {"expert.minibatch": 20} if method == "replay" and "cifar" in config else {}
+    return Setup(config, method).changed((QUIET if large else {}) | usual | (settings or {}))
 
 
 def _quoted(configs: str, rows: dict[str, tuple]) -> dict[Setup, float | None]:
@@ -44,8 +46,9 @@ TABLE4 = _quoted(
     },
 )
 LONGER = {"expert.updates": 6}
+_ROUGH = {"run.likelihood_samples": 100}  # a tenth of the time, and a lower bound on the figure with 1,000
 TABLE5 = {
-    (run.changed(LONGER) if run.config == "density_fashion" and run.method == "oddl_u" else run): figure
+    run.changed(LONGER if run == setup("density_fashion", "oddl_u") else _ROUGH): figure
     for run, figure in _quoted(
         "density_mnist density_fashion density_mnist_fashion density_cross_domain",
         {"vae_replay": (-144.17, -276.60, -240.02, -239.42), "oddl_u": (-102.16, -229.42, -170.13, -164.26)},
@@ -75,19 +78,22 @@ def with_threshold(method: str, threshold: float) -> Setup:
 SIGNALS = [setup(config, method) for config in ("split_mnist", "split_cifar10") for method in ("oddl_s", "oddl_s2")]
 BOUNDS = [setup("split_mnist", method, {"run.diagnostics": "true"}) for method in ("replay", "oddl_s2")]
 
+_COUNTING = QUIET | {"gate.filters": 32}  # for runs that are about the number of experts, which the gate cannot affect
 PLUS = [
     *(setup("split_mnist", method) for method in ("oddl_plus", "ridge")),
-    *(
-        run
-        for config in ("split_cifar10", "split_cifar100")
-        for run in (setup(config, "oddl_plus", {"expert.minibatch": 16}), setup(config, "ridge"))
-    ),
-    *(setup(config, "oddl_plus") for config in ("fuzzy_mnist", "recurring_mnist", "stationary_mnist", "split_fashion")),
+    setup("split_cifar10", "oddl_plus", {"expert.width": 8}),
+    setup("split_cifar10", "ridge"),
+    setup("split_cifar100", "oddl_plus", {"expert.classifier": "mlp", "expert.width": 100}),
+    setup("split_cifar100", "ridge"),
+    *(setup(config, "oddl_plus") for config in ("fuzzy_mnist", "split_fashion")),
+    *(setup(config, "oddl_plus", _COUNTING) for config in ("recurring_mnist", "stationary_mnist")),
     setup("permuted_mnist", "oddl_plus", {"gate.filters": 64}),
-    setup("split_mnist", "oddl_plus", QUIET | {"stream.shuffle_classes": "true", "stream.renumber_classes": "true"}),
+    setup(
+        "split_mnist", "oddl_plus", _COUNTING | {"stream.shuffle_classes": "true", "stream.renumber_classes": "true"}
+    ),
     setup("split_fashion", "oddl_plus", QUIET | {"stream.imbalance": 20}),
 ]
-PLUS_DENSITY = [setup(config, "oddl_plus", LONGER) for config in ("density_mnist", "density_fashion")]
+PLUS_DENSITY = [setup("density_mnist", "oddl_plus", LONGER), setup("density_fashion", "oddl_plus")]
 _TRIAL = {"stream.validation": 0.1, "stream.fraction": 0.25, "gate.filters": 64}
 EXPERT_TRIALS = [
     setup("split_cifar10", "oddl_plus", _TRIAL | settings)

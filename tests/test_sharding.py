@@ -78,10 +78,10 @@ def test_two_processes(alone, tmp_path):
     assert_equal_within_rounding(tmp_path, alone / "gate")
 
 
-def test_a_checkpoint_of_one_device_predicts_on_three(alone, tmp_path):
+def test_a_checkpoint_of_one_device_predicts_on_four(alone, tmp_path):
     np.save(tmp_path / "x.npy", image_sets.load("digits", tmp_path).x_test)
     wait_for(
-        launch(["predict", f"--workdir={alone}/gate", f"--data={tmp_path}/x.npy", f"--output={tmp_path}/p.csv"], 3)
+        launch(["predict", f"--workdir={alone}/gate", f"--data={tmp_path}/x.npy", f"--output={tmp_path}/p.csv"], 4)
     )
     predicted = np.loadtxt(tmp_path / "p.csv", delimiter=",", skiprows=1)[:, 0]
     assert (predicted == np.load(alone / "gate/predictions.npy")).mean() > 0.995

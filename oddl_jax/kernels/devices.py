@@ -1,5 +1,6 @@
 """Where arrays live when work is spread over devices."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,10 +18,13 @@ def device_count() -> int:
 
 
 def spread(tree: Any) -> Any:
-    """Inside jit, splits the leading axis of each array over the mesh. Without a mesh, does nothing."""
-    if device_count() == 1:
-        return tree
-    return jax.lax.with_sharding_constraint(tree, PartitionSpec(AXIS))
+    """Inside jit, splits over the mesh the leading axis of each array that it divides evenly."""
+
+    def split(leaf: Array) -> Array:
+        even = len(leaf) % device_count() == 0
+        return jax.lax.with_sharding_constraint(leaf, PartitionSpec(AXIS)) if even else leaf
+
+    return tree if device_count() == 1 else jax.tree.map(split, tree)
 
 
 def gathered(tree: Any) -> Any:
@@ -28,6 +32,11 @@ def gathered(tree: Any) -> Any:
     if device_count() == 1:
         return tree
     return jax.lax.with_sharding_constraint(tree, PartitionSpec())
+
+
+def jit_gathered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit`, for results that go into a state or to the host."""
+    return jax.jit(functools.wraps(function)(lambda *arguments: gathered(function(*arguments))))
 
 
 def on_each_share(function: Callable[[Array], Array], rows: Array) -> Array:

@@ -38,8 +38,8 @@ class Gate:
         self.filters = settings.filters or (512 if spec.is_colour else 256)
         self.mirror = spec.is_image and {"auto": spec.is_colour, "yes": True, "no": False}[settings.mirror]
         self.capacity, self.batch_size = -(-ROWS_AT_ONCE // batch_size) * batch_size, batch_size
-        self._fit_compiled, self._add_compiled = jax.jit(self._fit), jax.jit(self._add)
-        self._solve_compiled = jax.jit(self._solve)
+        self._fit_compiled, self._add_compiled = devices.jit_gathered(self._fit), devices.jit_gathered(self._add)
+        self._solve_compiled = devices.jit_gathered(self._solve)
 
     def init(self, key: Array) -> GateState:
         waiting = memory.empty(self.capacity, self.spec)
@@ -95,7 +95,7 @@ class Gate:
 
     def _add(self, sums: ridge.Sums, extractor: Extractor, rows: Batch) -> ridge.Sums:
         h = devices.spread(self._features(extractor, rows.x))
-        return devices.gathered(ridge.accumulate(sums, h, rows.y, rows.mask))
+        return ridge.accumulate(sums, h, rows.y, rows.mask)
 
     def _solve(self, sums: ridge.Sums, extractor: Extractor, learned: Batch | None) -> tuple[ridge.Solution, Any]:
         solution, factor = ridge.solve(sums, self.settings.ridge)

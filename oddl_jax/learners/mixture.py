@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from oddl_jax.kernels.devices import jit_gathered
 from oddl_jax.kernels.discrepancy import most_redundant
 from oddl_jax.kernels.stacks import Stack, map_stack, padded_size, stack
 from oddl_jax.learners import memory, trainee
@@ -59,11 +60,11 @@ class _Mixture:
         )
         self.compares = parts.rule.compares or parts.policy.compares
         self.freeze = jax.jit(self._freeze)
-        self.review = jax.jit(self._review)
-        self.initialise = jax.jit(self._initialise)
+        self.review = jit_gathered(self._review)
+        self.initialise = jit_gathered(self._initialise)
         self.restart = jax.jit(self._restart)
         self.release = jax.jit(self._release)
-        self.redundant = jax.jit(self._redundant)
+        self.redundant = jit_gathered(self._redundant)
         self.stacked: tuple[tuple[Frozen, ...], Stack] | None = None
 
     def init(self, key: Array) -> State:

@@ -88,7 +88,7 @@ class Predictor:
 
     def classify_with(self, expert: int, x: np.ndarray) -> np.ndarray:
         assert self.model is not None
-        return in_chunks(functools.partial(_apply, self.model.classify, self.members[expert]), x, 100)
+        return in_chunks(functools.partial(_apply, self.model.classify, self.members[expert]), x)
 
     def log_densities(self, x: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray]:
         return in_chunks(functools.partial(log_densities, self.generative_model, samples, stack(self.members)), x)

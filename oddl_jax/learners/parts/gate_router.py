@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from oddl_jax.kernels import combination
+from oddl_jax.kernels import combination, devices
 from oddl_jax.kernels.stacks import Stack
 from oddl_jax.learners import memory
 from oddl_jax.learners.expert import ExpertModel
@@ -56,7 +56,7 @@ def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int) -> Router:
         relative = jnp.maximum(elbos - elbos.max(0), -1e4)
         return combination.Evidence(scores, jnp.logaddexp(opinions, -10.0), relative, jnp.log(shares)), elbos
 
-    @jax.jit
+    @devices.jit_gathered
     def calibrate(scores: Array, counts: Array, experts: Stack, rows: Batch) -> Array:
         # Rare classes count for more, or the fit would undo the gate's correction for class sizes.
         importance = rows.mask * jax.lax.rsqrt(jnp.maximum(counts[rows.y], 1))
