@@ -33,6 +33,7 @@ TABLE2 = _quoted(
         "shuffled": (None, None, None),
     },
 )
+TABLE2[setup("split_cifar10", "oddl_s2", {"mixture.threshold": 0.05, "expert.width": 8})] = 53.68
 TABLE3 = _quoted(
     "permuted_mnist split_mini_imagenet", {"oddl": (82.33, 27.45), "oddl_s": (83.56, 28.68), "oddl_s2": (85.26, 30.03)}
 )
@@ -79,11 +80,12 @@ SIGNALS = [setup(config, method) for config in ("split_mnist", "split_cifar10") 
 BOUNDS = [setup("split_mnist", method, {"run.diagnostics": "true"}) for method in ("replay", "oddl_s2")]
 
 _COUNTING = QUIET | {"gate.filters": 32}  # for runs that are about the number of experts, which the gate cannot affect
+_MLP = {"expert.classifier": "mlp", "expert.width": 100}
 PLUS = [
     *(setup("split_mnist", method) for method in ("oddl_plus", "ridge")),
-    setup("split_cifar10", "oddl_plus", {"expert.width": 8}),
+    setup("split_cifar10", "oddl_plus", _MLP),
     setup("split_cifar10", "ridge"),
-    setup("split_cifar100", "oddl_plus", {"expert.classifier": "mlp", "expert.width": 100}),
+    setup("split_cifar100", "oddl_plus", _MLP),
     setup("split_cifar100", "ridge"),
     *(setup(config, "oddl_plus") for config in ("fuzzy_mnist", "split_fashion")),
     *(setup(config, "oddl_plus", _COUNTING) for config in ("recurring_mnist", "stationary_mnist")),
