@@ -8,9 +8,7 @@ _LARGE = ("cifar", "imagenet", "permuted")
 
 def setup(config: str, method: str, settings: dict | None = None) -> Setup:
     large = any(word in config for word in _LARGE)
-    # Ten new rows and ten replayed ones is the usual minibatch of online replay on photographs.
-    usual = {"expert.minibatch": 20} if method == "replay" and "cifar" in config else {}
-    return Setup(config, method).changed((QUIET if large else {}) | usual | (settings or {}))
+    return Setup(config, method).changed((QUIET if large else {}) | (settings or {}))
 
 
 def _quoted(configs: str, rows: dict[str, tuple]) -> dict[Setup, float | None]:
@@ -34,6 +32,10 @@ TABLE2 = _quoted(
     },
 )
 TABLE2[setup("split_cifar10", "oddl_s2", {"mixture.threshold": 0.05, "expert.width": 8})] = 53.68
+TABLE2 |= {
+    setup(config, "replay", {"expert.width": 8}): TABLE2[setup(config, "replay")]
+    for config in ("split_cifar10", "split_cifar100")
+}
 TABLE3 = _quoted(
     "permuted_mnist split_mini_imagenet", {"oddl": (82.33, 27.45), "oddl_s": (83.56, 28.68), "oddl_s2": (85.26, 30.03)}
 )

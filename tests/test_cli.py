@@ -155,3 +155,16 @@ def test_a_config_file_can_register_a_method(tmp_path):
     command = [sys.executable, "-m", "experiments.main", f"--config={tmp_path}/mine.py", f"--workdir={tmp_path}/run"]
     subprocess.run(command, cwd=ROOT, check=True)
     assert [results(tmp_path / "run")[key] for key in ("config", "method", "num_experts")] == ["mine", "mine", 1]
+
+
+@pytest.mark.parametrize("method", ["mdl_mixture", "mdl_active"])
+def test_a_label_is_never_predicted_before_it_has_been_seen(method, tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 6))
+    x[100::25] = 50 * np.eye(6)[:4]
+    labels = np.full(200, "usual")
+    labels[100::25] = list("abcd")
+    pd.DataFrame(x).assign(target=labels).to_csv(tmp_path / "d.csv", index=False)
+    changes = {"method": method, "stream.path": str(tmp_path / "d.csv"), "mdl.family": "probabilistic"}
+    oddl_jax.train(oddl_jax.get_config("drift", changes), tmp_path / "run", quiet=True)
+    first, *later = np.load(tmp_path / "run/predictions.npy")
+    assert first == "" and all(label in labels[: row + 1] for row, label in enumerate(later))

@@ -37,7 +37,8 @@ def _river(model: Any, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
 def _ours(config: Config, spec: Spec, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
     started = time.perf_counter()
     trainer = Trainer.start(functools.partial(make_learner, config), spec, 1, 0)
-    right = int((np.concatenate([np.asarray(step.predictions) for step in trainer.learn(x, y)]) == y).sum())
+    # The first row counts as wrong, as it does for river, which has no answer before any label.
+    right = int((np.concatenate([np.asarray(step.predictions) for step in trainer.learn(x, y)]) == y)[1:].sum())
     seconds = time.perf_counter() - started
     return {
         "accuracy": 100 * right / len(y),

@@ -105,6 +105,11 @@ def _catching_stops() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+def _blind_guess(labels: list[Any]) -> Any:
+    """What is predicted before any label has been seen: 0, or empty text."""
+    return type(labels[0])()
+
+
 def _cut_at(chunks: Iterator[Rows], offset: int, points: list[int]) -> Iterator[Rows]:
     for x, y in chunks:
         cuts = [point - offset for point in points if offset < point < offset + len(y)]
@@ -208,11 +213,16 @@ class _Run:
         """(label, prediction) for this file's rows: a last short batch included, an earlier file's left out."""
         last = predictor.last_progress
         tail = [np.stack([last.labels, np.asarray(last.predictions)], 1)] if last else []
+        labels = self.stream.schema.labels
         for index, chunk in enumerate(itertools.chain(self.folder.read_outcomes(), tail)):
+            if index == 0 and self.first_row == self.carried:
+                # Class 0 is whatever label comes first, so before any label it would be a sure guess.
+                guess = _blind_guess(labels)
+                chunk[: self.trainer.batch_size, 1] = labels.index(guess) if guess in labels else -1
             yield chunk[0 if index else self.carried :]
 
     def _write_predictions(self, chunks: Any, rows: int) -> None:
-        labels = np.array(self.stream.schema.labels)
+        labels = np.array([*self.stream.schema.labels, _blind_guess(self.stream.schema.labels)])
         with replacing(self.folder.path / "predictions.npy") as partial, partial.open("wb") as file:
             np.lib.format.write_array_header_1_0(
                 file, {"descr": labels.dtype.str, "fortran_order": False, "shape": (rows,)}

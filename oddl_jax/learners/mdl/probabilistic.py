@@ -47,6 +47,11 @@ def log_joint(model: Gaussians, x: Array) -> Array:
     return math.log(2) * (model.log2_priors - real_bits(x[:, None] - model.means, model.scales))
 
 
+def probabilities(model: Gaussians, x: Array) -> Array:
+    """Over the classes met so far. Classes are numbered as they arrive, so naming the next would be a leak."""
+    return jax.nn.softmax(jnp.where(model.rows > 0, log_joint(model, x), -1e9))
+
+
 def input_bits(model: Gaussians, x: Array, mask: Array) -> Array:
     """Eq. 15."""
     return -jax.nn.logsumexp(log_joint(model, x), 1).sum(where=mask) / math.log(2)
@@ -90,6 +95,6 @@ def probabilistic_family(features: int, num_classes: int) -> Family:
         transfer_bits=transfer_bits,
         fit=fit,
         adapt=adapt,
-        predict=lambda model, x: log_joint(model, x).argmax(1),  # Eq. 16
-        probabilities=lambda model, x: jax.nn.softmax(log_joint(model, x)),
+        predict=lambda model, x: probabilities(model, x).argmax(1),  # Eq. 16
+        probabilities=probabilities,
     )
