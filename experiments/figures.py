@@ -1,7 +1,5 @@
 """Figures 5 to 8 of Ye and Bors (2025), and the bounds, from the recorded runs."""
 
-import statistics
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,7 +22,7 @@ def _panels(titles: list[str]) -> tuple[Figure, list[Axes]]:
 
 def _mark_if_empty(axis: Axes) -> None:
     if axis.lines:
-        axis.legend(frameon=False, fontsize=8)
+        axis.legend(framealpha=0.9, fontsize=8)
     else:
         axis.text(0.5, 0.5, "not run", ha="center", transform=axis.transAxes)
         axis.set(xticks=[], yticks=[])
@@ -32,7 +30,7 @@ def _mark_if_empty(axis: Axes) -> None:
 
 def _series(axis: Axes, records: list[Record], runs: dict[float, Setup], key: str) -> None:
     found = {place: runs_of(records, run) for place, run in runs.items()}
-    points = [(place, statistics.mean(record[key] for record in some)) for place, some in found.items() if some]
+    points = [(place, some[0][key]) for place, some in found.items() if some]  # the first seed, which all points have
     if points:
         axis.plot(*zip(*points, strict=True), "o-", label=next(iter(runs.values())).method)
 
@@ -42,7 +40,7 @@ def thresholds(records: list[Record]) -> Figure:
     for axis, key in zip(axes, ("num_experts", "accuracy"), strict=True):
         for method in ("oddl", "oddl_s"):
             _series(axis, records, {value: suites.with_threshold(method, value) for value in suites.THRESHOLDS}, key)
-        axis.set_xlabel("λ")
+        axis.set(xlabel="λ", xticks=suites.THRESHOLDS)
         _mark_if_empty(axis)
     return figure
 

@@ -15,6 +15,7 @@ from oddl_jax.files import write_json
 
 PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and avalanche-lib")
 BENCHMARKS: dict[str, Callable[[], Any]] = {
+    "defaults": scale.defaults,
     "avalanche": lambda: against_torch.whole_process(PEER_PYTHON.value),
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),
     "river": against_river.measure,

@@ -31,7 +31,6 @@ def whole_process(peer_python: str) -> dict[str, Any]:
     )
     return measured | {
         "avalanche": peer | {"accuracy": float(printed.split()[-1])},
-        "digits": cold_and_warm(["--config=split_digits"]),
     }
 
 

@@ -13,18 +13,23 @@ def load() -> dict[str, Any]:
     return json.loads(RECORDED.read_text(encoding="utf-8")) if RECORDED.exists() else {}
 
 
+def _defaults(values: dict[str, Any]) -> str:
+    rows = [
+        [name, f"{run['seconds']:.1f}", f"{run['peak_mb']:,.0f}", f"{run['accuracy']:.2f}"]
+        for name, run in values.items()
+    ]
+    return markdown(["Config", "Seconds", "Peak memory (MB)", "Accuracy"], rows)
+
+
 def _avalanche(values: dict[str, Any]) -> str:
     peer = values["avalanche"]
 
-    def row(name: str, run: dict[str, float], compared: bool = True) -> list[str]:
-        ratio = f"{peer['seconds'] / run['seconds']:.1f}×" if compared else "–"
+    def row(name: str, run: dict[str, float]) -> list[str]:
+        ratio = f"{peer['seconds'] / run['seconds']:.1f}×"
         return [name, f"{run['seconds']:.1f}", ratio, f"{run['accuracy']:.2f}", f"{run['peak_mb']:,.0f}"]
 
-    names = {"replay": "`replay`", "oddl_s2": "`oddl_s2`", "digits": "`split_digits`, for scale"}
     ours = [
-        row(f"{name}, {cache} cache", run, key != "digits")
-        for key, name in names.items()
-        for cache, run in values[key].items()
+        row(f"`{name}`, {cache} cache", run) for name in ("replay", "oddl_s2") for cache, run in values[name].items()
     ]
     return markdown(
         ["Run", "Seconds", "Speed-up", "Accuracy", "Peak memory (MB)"], [row("Avalanche online replay", peer), *ours]
@@ -106,6 +111,7 @@ def _accelerator(values: dict[str, Any]) -> str:
 
 
 _TABLES: dict[str, Callable[[Any], str]] = {
+    "defaults": _defaults,
     "avalanche": _avalanche,
     "kernels": _kernels,
     "river": _river,

@@ -39,6 +39,15 @@ def _counting_compiles() -> collections.Counter:
     return counter
 
 
+def defaults() -> dict[str, dict[str, float]]:
+    """What a new user waits for: the default runs, with nothing compiled yet."""
+    measured = {}
+    for config in ("split_digits", "split_mnist"):
+        with tempfile.TemporaryDirectory() as cache:
+            measured[config] = timed_run([f"--config={config}"], cache)
+    return measured
+
+
 def overhead() -> dict[str, float]:
     """A second pass of `oddl_s2` over Split MNIST, when all is compiled, against as many bare updates."""
     config = get_config("split_mnist")

@@ -12,6 +12,10 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent.parent
+# A process inherits its parent's peak memory, so a small one stands in between.
+_LAUNCHER = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def median_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
@@ -26,14 +30,17 @@ def median_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
 
 def timed_process(command: list[str], environment: dict[str, str] | None = None) -> tuple[dict[str, float], str]:
     """Its seconds and peak memory, and what it printed."""
-    started = time.perf_counter()
-    with tempfile.TemporaryFile("w+") as output:
-        process = subprocess.Popen(command, cwd=ROOT, env=os.environ | (environment or {}), stdout=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise subprocess.CalledProcessError(status, command)
-        output.seek(0)
-        return {"seconds": time.perf_counter() - started, "peak_mb": usage.ru_maxrss / 1024}, output.read()
+    started, variables = time.perf_counter(), os.environ | (environment or {})
+    done = subprocess.run(
+        [sys.executable, "-c", _LAUNCHER, *command],
+        cwd=ROOT,
+        env=variables,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    printed, _, kilobytes = done.stdout.rstrip().rpartition("\n")
+    return {"seconds": time.perf_counter() - started, "peak_mb": int(kilobytes) / 1024}, printed
 
 
 def timed_run(arguments: list[str], compilation_cache: str) -> dict[str, float]:
