@@ -40,10 +40,7 @@ def against_paper(records: list[Record], quoted: dict[Setup, float | None], keys
     for run, figure in quoted.items():
         found = runs_of(records, run)
         ours = [mean_and_deviation(found, key) if found or not index else "" for index, key in enumerate(keys)]
-        if found or figure is not None:
-            rows.append(
-                [*_name(run), "–" if figure is None else f"{figure:.2f}".replace("-", "−"), *ours, *_costs(found)]
-            )
+        rows.append([*_name(run), "–" if figure is None else f"{figure:.2f}".replace("-", "−"), *ours, *_costs(found)])
     return markdown(["Config", "Method", "Paper (quoted)", *keys.values(), *_COSTS], rows)
 
 
