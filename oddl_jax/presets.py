@@ -57,7 +57,7 @@ _DENSITY = {
     "stream.classes_per_task": 1,
     "memory": 1500,
     "expert.latents": 20,
-    "expert.updates": 2,
+    "expert.updates": 6,
     "mixture.threshold": 1.5,
 }
 _DRIFT = {"method": "mdl_mixture", "stream.order": "drift", "stream.batch_size": 1}
