@@ -32,9 +32,10 @@ class ExampleNorm(nn.Module):
         scale = self.initial_scale + self.param("scale_offset", nn.initializers.zeros, x.shape[-1:])
         bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
         flat = x.reshape(len(x), -1).astype(jnp.float32)
-        centred = flat - flat.mean(1, keepdims=True)
-        unit = centred * lax.rsqrt(jnp.square(centred).mean(1, keepdims=True) + 1e-5)
-        return (unit.reshape(x.shape) * scale + bias).astype(x.dtype)
+        mean, square = (values.mean(1).reshape(-1, 1, 1, 1) for values in (flat, jnp.square(flat)))
+        # Folded into one gain and one shift, so that the large array is passed over as few times as possible.
+        gain = scale * lax.rsqrt(jnp.maximum(square - mean**2, 0) + 1e-5)
+        return (x * gain + (bias - mean * gain)).astype(x.dtype)
 
 
 class ResidualBlock(nn.Module):

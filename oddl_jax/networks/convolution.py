@@ -2,7 +2,7 @@
 
 XLA's CPU backend rewrites convolutions into the layout of its fast routine only outside loops. The
 gradients that JAX derives use other layouts, so inside a loop they run 10 to 30 times slower. Here
-the gradients are written in the fast layout from the start.
+the input's gradient is written in the fast layout from the start, and the kernel's as matrix products.
 """
 
 import flax.linen as nn
@@ -11,10 +11,37 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+PIXELS_AT_ONCE = 1024  # their shifted copies fit a core's cache
+
 
 def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     layout = ("NHWC", "HWIO", "NHWC")
     return lax.conv_general_dilated(x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=layout)
+
+
+def _taps(x: Array, offsets: list[tuple[int, int]], stride: int = 1) -> Array:
+    """(N, H, W, C) -> (pixels, offsets × C): each output pixel's neighbours, counted from its top left one."""
+    rows, height, width, channels = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    shifted = [
+        lax.slice(padded, (0, i, j, 0), (rows, i + height, j + width, channels), (1, stride, stride, 1))
+        for i, j in offsets
+    ]
+    return jnp.concatenate(shifted, -1).reshape(-1, len(offsets) * channels)
+
+
+def _kernel_gradient(x: Array, upstream: Array) -> Array:
+    """All nine taps from one product: x shifted three ways down, against `upstream` shifted three ways across."""
+    rows, height, width, inputs = x.shape
+    at_once = max(n for n in range(1, max(PIXELS_AT_ONCE // (height * width), 1) + 1) if rows % n == 0)
+
+    def add(total: Array, images: tuple[Array, Array]) -> tuple[Array, None]:
+        down, across = _taps(images[0], [(0, 1), (1, 1), (2, 1)]), _taps(images[1], [(1, 2), (1, 1), (1, 0)])
+        return total + jnp.matmul(down.T, across, preferred_element_type=jnp.float32), None
+
+    groups = x.reshape(-1, at_once, *x.shape[1:]), upstream.reshape(-1, at_once, *upstream.shape[1:])
+    total = lax.scan(add, jnp.zeros((3 * inputs, 3 * upstream.shape[-1])), groups)[0]
+    return total.reshape(3, inputs, 3, -1).swapaxes(1, 2).astype(x.dtype)
 
 
 @jax.custom_vjp
@@ -24,29 +51,40 @@ def _unstrided(x: Array, kernel: Array) -> Array:
 
 def _unstrided_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
     x, kernel = inputs
-    # The barriers stop XLA from folding the transposes back into a slow layout.
-    by_channel = lax.optimization_barrier((x.transpose(3, 1, 2, 0), upstream.transpose(1, 2, 0, 3)))
+    # The barrier stops XLA from folding the flip back into a slow layout.
     flipped = lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3))
-    kernel_gradient = lax.optimization_barrier(plain_convolution(*by_channel))
-    return plain_convolution(upstream, flipped), kernel_gradient.transpose(1, 2, 0, 3)
+    return plain_convolution(upstream, flipped), _kernel_gradient(x, upstream)
 
 
 _unstrided.defvjp(lambda x, kernel: (plain_convolution(x, kernel), (x, kernel)), _unstrided_gradients)
 
 
+@jax.custom_vjp
+def _halving(x: Array, kernel: Array) -> Array:
+    return plain_convolution(x, kernel, 2)
+
+
+def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
+    """Each 2×2 cell of x feeds 2×2 outputs, so its gradient is a 2×2 convolution with four times the channels."""
+    x, kernel = inputs
+    rows, height, width, outputs = upstream.shape
+    cells = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(2, 2, 2, 2, -1, outputs)[::-1, :, ::-1]
+    cells = lax.optimization_barrier(cells.transpose(0, 2, 5, 1, 3, 4).reshape(2, 2, outputs, -1))
+    spread = lax.conv_general_dilated(
+        upstream, cells, (1, 1), ((0, 1), (0, 1)), dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    spread = spread.reshape(rows, height, width, 2, -1).swapaxes(2, 3).reshape(rows, 2 * height, 2 * width, -1)
+    patches = _taps(x, [(down, across) for down in range(3) for across in range(3)], 2)
+    kernel_gradient = patches.T @ upstream.reshape(-1, outputs)
+    return spread[:, : x.shape[1], : x.shape[2]], kernel_gradient.reshape(kernel.shape)
+
+
+_halving.defvjp(lambda x, kernel: (plain_convolution(x, kernel, 2), (x, kernel)), _halving_gradients)
+
+
 def loop_safe_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     """x (N, H, W, I), kernel (3, 3, I, O) -> (N, ceil(H / stride), ceil(W / stride), O); stride 1 or 2."""
-    if stride == 1:
-        return _unstrided(x, kernel)
-    rows, height, width, channels = x.shape
-    height, width = -(-height // 2), -(-width // 2)
-    padding = (1, 2 * height + 1 - x.shape[1]), (1, 2 * width + 1 - x.shape[2])
-    cells = jnp.pad(x, ((0, 0), *padding, (0, 0))).reshape(rows, height + 1, 2, width + 1, 2, channels)
-    taps = [
-        cells[:, i // 2 : i // 2 + height, i % 2, j // 2 : j // 2 + width, j % 2] for i in range(3) for j in range(3)
-    ]
-    patches = jnp.concatenate(taps, -1).reshape(-1, 9 * channels)
-    return (patches @ kernel.reshape(9 * channels, -1)).reshape(rows, height, width, -1)
+    return _unstrided(x, kernel) if stride == 1 else _halving(x, kernel)
 
 
 class Conv3x3(nn.Module):
