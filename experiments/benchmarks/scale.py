@@ -21,6 +21,8 @@ from oddl_jax.presets import get_config
 from oddl_jax.run.trainer import Trainer
 from oddl_jax.settings import Config
 
+TURN_ROWS = 1000
+
 
 def _start(config: Config) -> tuple[Trainer, Any]:
     stream = sources.open_stream(config.stream, 0, sources.resolve_data_dir(None))
@@ -49,27 +51,34 @@ def defaults() -> dict[str, dict[str, float]]:
 
 
 def overhead() -> dict[str, float]:
-    """A second pass of `oddl_s2` over Split MNIST, when all is compiled, against as many bare updates."""
+    """A pass of `oddl_s2` over Split MNIST, when all is compiled, against as many bare updates.
+
+    The two take turns every thousand rows, so that a change in the machine's speed affects both alike.
+    """
     config = get_config("split_mnist")
-    for _ in range(2):
-        (trainer, stream), started = _start(config), time.perf_counter()
-        for x, y in stream.read(0):
-            collections.deque(trainer.learn(x, y), 0)
-        whole = time.perf_counter() - started
+    trainer, stream = _start(config)
+    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
+    collections.deque(trainer.learn(x, y), 0)
     model, live = expert_model(config, stream.spec), trainer.state.live
 
-    @jax.jit
-    def bare(current: trainee.Trainee, stored: memory.Memory, updates: int) -> trainee.Trainee:
-        def one(index: jax.Array, state: trainee.Trainee) -> trainee.Trainee:
-            key = jax.random.fold_in(live.key, index)
-            return trainee.update(model, state, key, memory.draw(stored, key, config.expert.minibatch))[0]
+    @functools.partial(jax.jit, donate_argnums=0)
+    def bare(current: trainee.Trainee, stored: memory.Memory) -> trainee.Trainee:
+        def one(state: trainee.Trainee, key: jax.Array) -> tuple[trainee.Trainee, None]:
+            return trainee.update(model, state, key, memory.draw(stored, key, config.expert.minibatch))[0], None
 
-        return jax.lax.fori_loop(0, updates, one, current)
+        return jax.lax.scan(one, current, jax.random.split(live.key, TURN_ROWS // config.stream.batch_size))[0]
 
-    for updates in (1, stream.length // config.stream.batch_size):
+    trainer, current = _start(config)[0], jax.block_until_ready(bare(live.trainee, live.memory))
+    seconds = {"run_seconds": 0.0, "bare_seconds": 0.0}
+    for first in range(0, len(y), TURN_ROWS):
         started = time.perf_counter()
-        jax.block_until_ready(bare(live.trainee, live.memory, updates))
-    return {"run_seconds": whole, "bare_seconds": time.perf_counter() - started}
+        collections.deque(trainer.learn(x[first : first + TURN_ROWS], y[first : first + TURN_ROWS]), 0)
+        jax.block_until_ready(trainer.state)
+        between = time.perf_counter()
+        current = jax.block_until_ready(bare(current, live.memory))
+        seconds["run_seconds"] += between - started
+        seconds["bare_seconds"] += time.perf_counter() - between
+    return seconds
 
 
 def growth() -> list[dict[str, float]]:

@@ -11,7 +11,7 @@ from jax import Array, lax
 LogLikelihood = Callable[[Array], Array]
 """z (S, N, L) -> log p(x | z), (S, N), for the N rows at hand."""
 
-SAMPLES_AT_ONCE = 20
+SAMPLES_AT_ONCE = 50
 
 
 def bernoulli_log_likelihood(x: Array, logits: Array) -> Array:

@@ -74,6 +74,7 @@ def map_stack(function: Callable[..., Any], experts: Stack, *per_expert: Any, ba
     arguments = (experts.items, *per_expert)
     if batched:
         return jax.vmap(function)(*devices.spread(arguments))
+    function = jax.jit(function, inline=True)  # traced once, for its shapes and for the loop
     results = zeros_like_result(function, *take(arguments, 0), leading=(experts.capacity,))
     return lax.fori_loop(0, experts.size, lambda i, out: put(out, i, function(*take(arguments, i))), results)
 

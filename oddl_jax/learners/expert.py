@@ -146,14 +146,13 @@ class ExpertModel:
         return functools.partial(self._log_likelihood, expert, inputs), mean, jnp.clip(log_scale, -8, 3)
 
     def _log_likelihood(self, expert: Expert, inputs: Array, z: Array) -> Array:
-        flat_z, shape = z.reshape(-1, z.shape[-1]), (*z.shape[:2], -1)
         if self.likelihood == "bernoulli":
-            return likelihood.bernoulli_log_likelihood(inputs, self._decode(expert, flat_z).reshape(shape))
+            return likelihood.bernoulli_log_likelihood(inputs, self._decode(expert, z))
         log_scale: Any = -0.5 * math.log(2)  # this makes the exponent the plain squared error
         if self.likelihood == "gaussian":
             # The factor lets the scale settle within a task. The floor stops a constant feature ruling the density.
             log_scale = -2.5 + jax.nn.softplus(5 * expert.params["log_scale"] + (-0.5 if self.spec.is_image else 2))
-        value = likelihood.gaussian_log_likelihood(inputs, self._decoded_mean(expert, flat_z).reshape(shape), log_scale)
+        value = likelihood.gaussian_log_likelihood(inputs, self._decoded_mean(expert, z), log_scale)
         return value if expert.moments is None else value + scaling.squash_log_jacobian(expert.moments, inputs)
 
 

@@ -1,4 +1,4 @@
-"""Encoders and decoders. Rows go in and come out flat, (N, D)."""
+"""Encoders and decoders. Rows go in and come out flat, (N, D); decoders take further leading axes too."""
 
 import math
 
@@ -45,7 +45,7 @@ class ConvDecoder(nn.Module):
         x = nn.Dense(math.prod(seed_shape))(z).reshape(-1, *seed_shape)
         for features in (2 * self.width, self.width, channels):
             x = _double_size(Conv3x3(4 * features)(nn.silu(x)))
-        return x[:, :height, :width].reshape(len(z), -1)
+        return x[:, :height, :width].reshape(*z.shape[:-1], -1)
 
 
 def _double_size(x: Array) -> Array:

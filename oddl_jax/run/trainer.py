@@ -35,6 +35,7 @@ class Progress(NamedTuple):
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _run_stretch(step: Callable, live: Any, batches: Batch, start: Array, stop: Array) -> tuple[Any, Array, Info]:
     """Steps through `batches[start:stop]`, and stops early when the learner signals."""
+    step = jax.jit(step, inline=True)  # traced once, for its shapes and for the loop
 
     def advance(carry: tuple) -> tuple:
         live, index, _, infos = carry
