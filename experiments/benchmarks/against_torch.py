@@ -1,7 +1,9 @@
 """Against Avalanche and eager PyTorch, each in a process of its own."""
 
 import functools
-import json
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -9,15 +11,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from experiments.benchmarks import sizes
-from experiments.benchmarks.timing import cold_and_warm, median_seconds, timed_process
+from experiments.benchmarks.timing import ROOT, cold_and_warm, seconds_of, timed_process
 from oddl_jax.data import image_sets, sources
 from oddl_jax.kernels import discrepancy
-from oddl_jax.kernels.stacks import Stack, map_stack, stack
-from oddl_jax.learners import trainee
-from oddl_jax.learners.expert import Expert, ExpertModel
+from oddl_jax.kernels.stacks import map_stack, stack
+from oddl_jax.learners import memory, trainee
+from oddl_jax.learners.expert import ExpertModel
 from oddl_jax.learners.interface import Batch
-from oddl_jax.settings import ExpertSettings
+from oddl_jax.learners.parts import comparison
+from oddl_jax.learners.parts.contracts import Frozen, Scene
+from oddl_jax.settings import ExpertSettings, MixtureSettings
 from oddl_jax.spec import Spec
+
+TURNS = 5
+Work = Callable[[], Any]
 
 
 def whole_process(peer_python: str) -> dict[str, Any]:
@@ -29,64 +36,68 @@ def whole_process(peer_python: str) -> dict[str, Any]:
     peer, printed = timed_process(
         [peer_python, "-m", "experiments.benchmarks.peer_avalanche", str(data_dir / "mnist.npz")]
     )
-    return measured | {
-        "avalanche": peer | {"accuracy": float(printed.split()[-1])},
-    }
-
-
-def _seconds(function: Any, *arguments: Any, repeats: int = 5) -> float:
-    return median_seconds(lambda: jax.block_until_ready(function(*arguments)), repeats)
+    return measured | {"avalanche": peer | {"accuracy": float(printed.split()[-1])}}
 
 
 def _pixels(*shape: int) -> Array:
     return jax.random.randint(jax.random.PRNGKey(0), shape, 0, 256).astype(jnp.uint8)
 
 
-def _resnet_update_seconds() -> float:
+def _resnet_updates() -> Work:
     settings = ExpertSettings(classifier="resnet18", width=20, average=0.0)
-    model, key, rows = (
-        ExpertModel(settings, Spec((32, 32, 3), 10), classifier=True, vae=False),
-        jax.random.PRNGKey(0),
-        sizes.RESNET_ROWS,
-    )
+    model = ExpertModel(settings, Spec((32, 32, 3), 10), classifier=True, vae=False)
+    key, rows = jax.random.PRNGKey(0), sizes.RESNET_ROWS
     batch = Batch(_pixels(rows, 32, 32, 3), jnp.arange(rows) % 10, jnp.ones(rows, bool))
     start = jax.jit(lambda: trainee.start(model, model.meet(model.init(key), batch)))()
-    updates = 4  # in a compiled loop, as in a run
-
-    def loop(current: trainee.Trainee, rows: Batch) -> trainee.Trainee:
-        return jax.lax.fori_loop(0, updates, lambda _, state: trainee.update(model, state, key, rows)[0], current)
-
-    return _seconds(jax.jit(loop), start, batch, repeats=3) / updates
-
-
-def kernels(peer_python: str) -> dict[str, dict[str, float]]:
-    """Neither side uses cached outputs or screens experts: both do all the work."""
-    model = ExpertModel(ExpertSettings(latents=sizes.LATENTS), Spec((28, 28, 1), 10), classifier=True, vae=True)
-    expert = jax.jit(model.init)(jax.random.PRNGKey(0))
 
     @jax.jit
-    def gaps(experts: Stack, probes: Array, own: Array, active: Expert, memory: Array) -> Array:
-        by_active = model.classify(active, memory)
+    def loop(current: trainee.Trainee, rows: Batch) -> trainee.Trainee:  # a compiled loop, as in a run
+        return jax.lax.fori_loop(0, sizes.UPDATES, lambda _, state: trainee.update(model, state, key, rows)[0], current)
 
-        def losses(frozen: Expert, generated: Array, classes: Array) -> tuple[Array, Array]:
-            distance = discrepancy.class_distance
-            return distance(classes, model.classify(active, generated)), distance(
-                model.classify(frozen, memory), by_active
-            )
+    return functools.partial(loop, start, batch)
 
-        on_generated, on_memory = map_stack(losses, experts, probes, own)
-        return discrepancy.discrepancy(on_generated, on_memory, jnp.ones(len(memory), bool))
 
-    bounds = jax.jit(lambda experts, x, noise: map_stack(functools.partial(model.iwelbo, x=x, noise=noise), experts))
-    noise, ours = jax.random.normal(jax.random.PRNGKey(0), (sizes.SAMPLES, 1, sizes.LATENTS)), {}
+def _our_work() -> Iterator[tuple[str, str, Work]]:
+    """The row's name, the name of PyTorch's side of it, and ours."""
+    spec, key, rows = Spec((28, 28, 1), 10), jax.random.PRNGKey(0), sizes.MEMORY
+    model = ExpertModel(ExpertSettings(latents=sizes.LATENTS), spec, classifier=True, vae=True)
+    expert = jax.jit(model.init)(key)
+    frozen = Frozen(expert, _pixels(sizes.PROBES, *spec.shape), jnp.zeros(sizes.PROBES, jnp.int32), ())
+    stored = memory.Memory(_pixels(rows, *spec.shape), jnp.zeros(rows, jnp.int32), jnp.arange(rows), jnp.int32(rows))
+    x, noise = _pixels(sizes.SCORED_ROWS, *spec.shape), jax.random.normal(key, (sizes.SAMPLES, 1, sizes.LATENTS))
+
+    @jax.jit
+    def check(opinions: comparison.Opinions, scene: Scene) -> Array:
+        losses = comparison.compare(model, "class_distance", opinions, scene)[1]
+        return discrepancy.discrepancy(*losses, scene.memory.filled)
+
+    bounds = jax.jit(lambda experts, x, noise: map_stack(lambda entry: model.iwelbo(entry.expert, x, noise), experts))
     for count in sizes.EXPERTS:
-        experts = stack([expert] * count)
-        probes, own = (
-            _pixels(experts.capacity, sizes.PROBES, 28, 28, 1),
-            jnp.zeros((experts.capacity, sizes.PROBES), int),
-        )
-        ours[f"discrepancy {count}"] = _seconds(gaps, experts, probes, own, expert, _pixels(sizes.MEMORY, 28, 28, 1))
-        ours[f"IWELBO {count}"] = _seconds(bounds, experts, _pixels(sizes.SCORED_ROWS, 28, 28, 1), noise, repeats=3)
-    ours["ResNet update"] = _resnet_update_seconds()
-    theirs = json.loads(timed_process([peer_python, "-m", "experiments.benchmarks.peer_torch"])[1])
-    return {name: {"ours": ours[name], "torch": theirs[name]} for name in sorted(ours)}
+        experts = stack([frozen] * count)
+        scene = Scene(key, expert, experts, jnp.int32(-1), stored, stored.rows, None)
+        nothing = comparison.no_opinions(experts.capacity, rows)
+        cached = nothing._replace(covered=jnp.int32(rows - MixtureSettings().check_every))
+        yield f"discrepancy {count}", f"discrepancy {count}", functools.partial(check, nothing, scene)
+        yield f"discrepancy with our cache {count}", f"discrepancy {count}", functools.partial(check, cached, scene)
+        yield f"IWELBO {count}", f"IWELBO {count}", functools.partial(bounds, experts, x, noise)
+    yield f"{sizes.UPDATES} ResNet updates", "resnet 0", _resnet_updates()
+
+
+def kernels(peer_python: str) -> list[dict[str, Any]]:
+    """Medians over turns, after one to warm up. The sides alternate, so a change in the machine's speed hits both."""
+    command, measured = [peer_python, "-m", "experiments.benchmarks.peer_torch"], []
+    with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
+
+        def theirs(request: str) -> float:
+            assert peer.stdin and peer.stdout
+            print(request, file=peer.stdin, flush=True)
+            return float(peer.stdout.readline())
+
+        def ours(work: Work) -> float:
+            return seconds_of(lambda: jax.block_until_ready(work()))
+
+        for name, request, work in _our_work():
+            turns = [(theirs(request), ours(work)) for _ in range(TURNS + 1)]
+            torch, own = map(statistics.median, zip(*turns[1:], strict=True))
+            measured.append({"work": name, "ours": own, "torch": torch})
+    return measured

@@ -1,8 +1,11 @@
-"""The same kernels and the same ResNet update in eager PyTorch. Prints their seconds as JSON."""
+"""The same kernels and the same ResNet update in eager PyTorch.
+
+For each line `WORK EXPERTS` that it reads, it does that work once and prints the seconds.
+"""
 
 import functools
-import json
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from experiments.benchmarks import sizes
-from experiments.benchmarks.timing import median_seconds
+from experiments.benchmarks.timing import seconds_of
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -39,7 +42,7 @@ def iwelbo(experts: list[tuple[nn.Module, nn.Module]], x: Tensor, noise: Tensor)
     for encoder, decoder in experts:
         mean, log_scale = encoder(x).chunk(2, -1)
         weights = []
-        for some in noise.split(len(noise) if DEVICE == "cuda" else 20):
+        for some in noise.split(len(noise) if DEVICE == "cuda" else 50):
             z = mean + log_scale.exp() * some
             logits = decoder(z)
             fit = -functional.binary_cross_entropy_with_logits(logits, x.expand_as(logits), reduction="none").sum(-1)
@@ -65,7 +68,7 @@ class Block(nn.Module):
         return (self.main(x) + self.skip(x)).relu()
 
 
-def resnet_update() -> Callable[[], Any]:
+def resnet_updates() -> Callable[[], Any]:
     widths = [20, 20, 20, 40, 40, 80, 80, 160, 160]
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(160, 10)
     model = nn.Sequential(normed_convolution(3, 20), nn.ReLU(), *map(Block, widths, widths[1:]), *head)
@@ -79,24 +82,29 @@ def resnet_update() -> Callable[[], Any]:
         optimizer.step()
         return loss.item()
 
-    return update
+    return lambda: [update() for _ in range(sizes.UPDATES)]
 
 
-def main() -> None:
-    torch.set_default_device(DEVICE)
-    seconds = {}
-    for count in sizes.EXPERTS:
+@functools.lru_cache(maxsize=1)
+def prepare(work: str, count: int) -> Callable[[], Any]:
+    if work == "discrepancy":
         active, *classifiers = (mlp(784, 400, 10, nn.ReLU) for _ in range(count + 1))
         probes, own = torch.rand(count, sizes.PROBES, 784), torch.randint(10, (count, sizes.PROBES))
-        seconds[f"discrepancy {count}"] = median_seconds(
-            functools.partial(discrepancy, classifiers, probes, own, active, torch.rand(sizes.MEMORY, 784))
-        )
+        return functools.partial(discrepancy, classifiers, probes, own, active, torch.rand(sizes.MEMORY, 784))
+    if work == "IWELBO":
         vaes = [
             (mlp(784, 200, 2 * sizes.LATENTS, nn.SiLU), mlp(sizes.LATENTS, 200, 784, nn.SiLU)) for _ in range(count)
         ]
         x, noise = torch.rand(sizes.SCORED_ROWS, 784), torch.randn(sizes.SAMPLES, 1, sizes.LATENTS)
-        seconds[f"IWELBO {count}"] = median_seconds(functools.partial(iwelbo, vaes, x, noise), 3)
-    print(json.dumps(seconds | {"ResNet update": median_seconds(resnet_update())}))
+        return functools.partial(iwelbo, vaes, x, noise)
+    return resnet_updates()
+
+
+def main() -> None:
+    torch.set_default_device(DEVICE)
+    for line in sys.stdin:
+        work, count = line.split()
+        print(seconds_of(prepare(work, int(count))), flush=True)
 
 
 if __name__ == "__main__":

@@ -36,15 +36,12 @@ def _avalanche(values: dict[str, Any]) -> str:
     )
 
 
-def _kernels(values: dict[str, Any]) -> str:
+def _kernels(values: list[dict[str, Any]]) -> str:
     rows = [
-        [name, f"{1000 * v['ours']:,.0f}", f"{1000 * v['torch']:,.0f}", f"{v['torch'] / v['ours']:.2f}×"]
-        for name, v in values.items()
+        [v["work"], f"{1000 * v['ours']:,.0f}", f"{1000 * v['torch']:,.0f}", f"{v['torch'] / v['ours']:.2f}×"]
+        for v in sorted(values, key=lambda v: v["work"].rstrip("0123456789").lower())
     ]
-    return markdown(
-        ["Work, and experts", "Ours (ms)", "PyTorch (ms)", "Speed-up"],
-        sorted(rows, key=lambda row: (row[0][0], len(row[0]), row[0])),
-    )
+    return markdown(["Work, and experts", "Ours (ms)", "PyTorch (ms)", "Speed-up"], rows)
 
 
 def _river(values: dict[str, Any]) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,14 +17,11 @@ subprocess.run(sys.argv[1:], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
-def median_seconds(work: Callable[[], Any], repeats: int = 5) -> float:
-    """After one call to warm up. `work` must wait for its own result."""
-    times = []
-    for _ in range(repeats + 1):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return statistics.median(times[1:])
+def seconds_of(work: Callable[[], Any]) -> float:
+    """`work` must wait for its own result."""
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
 
 
 def timed_process(command: list[str], environment: dict[str, str] | None = None) -> tuple[dict[str, float], str]:
