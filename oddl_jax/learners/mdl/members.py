@@ -82,9 +82,11 @@ def neighbours(features: int, classes: int) -> Members:
         slope = jnp.clip(jax.grad(nats)(window.log_relevance), -1, 1) * (window.rows > 2 * len(nearest))
         log_relevance = jnp.clip(0.9999 * window.log_relevance - METRIC_RATE * features**0.5 * slope, -3, 3)
         slot = window.rows % size
+        # Adding this zero makes the writes wait for the reads. Otherwise XLA copies the window, twice a row.
+        after_reads = 0 * log_relevance[0]
         return Window(
-            window.x.at[:, slot].set(context.x),
-            window.y.at[slot].set(y.argmax()),
+            window.x.at[:, slot].set(context.x + after_reads),
+            window.y.at[slot].set((y + after_reads).argmax()),
             window.rows + 1,
             log_relevance,
         )
