@@ -44,6 +44,11 @@ def masked_softmax(logits: Array, known: Array) -> Array:
     return jax.nn.softmax(jnp.where(known, logits, -1e9))
 
 
+def weighted_sum(weights: Array, rows: Array) -> Array:
+    """`weights @ rows`. At these sizes a fused loop is over before a matrix routine has started."""
+    return (weights[..., None] * rows).sum(-2)
+
+
 class Window(NamedTuple):
     x: Array  # (D, W): a ring, laid out so that distances vectorise
     y: Array  # (W,)
@@ -58,7 +63,7 @@ def neighbours(features: int, classes: int) -> Members:
     def vote(distances: Array, labels: Array, sharpness: float) -> Array:
         nearest = distances[0]
         weights = jnp.where(distances < 1e20, ((nearest + 1e-3) / (distances + 1e-3)) ** sharpness, 0)
-        votes = weights @ jax.nn.one_hot(labels, classes)
+        votes = weighted_sum(weights, jax.nn.one_hot(labels, classes))
         return votes / (votes.sum() + 1e-9)
 
     def predict(window: Window, context: Context) -> tuple[Array, Array]:
@@ -76,8 +81,8 @@ def neighbours(features: int, classes: int) -> Members:
         gaps, agree = jnp.square(window.x[:, nearest] - context.x[:, None]), y[window.y[nearest]]
 
         def nats(log_relevance: Array) -> Array:
-            distances = features * jax.nn.softmax(log_relevance) @ gaps + 1e-3
-            return -jnp.log(jax.nn.softmax(-2 * jnp.log(distances)) @ agree + 0.05)
+            distances = weighted_sum(features * jax.nn.softmax(log_relevance), gaps) + 1e-3
+            return -jnp.log((jax.nn.softmax(-2 * jnp.log(distances)) * agree).sum() + 0.05)
 
         slope = jnp.clip(jax.grad(nats)(window.log_relevance), -1, 1) * (window.rows > 2 * len(nearest))
         log_relevance = jnp.clip(0.9999 * window.log_relevance - METRIC_RATE * features**0.5 * slope, -3, 3)

@@ -12,7 +12,7 @@ from jax import Array
 
 from oddl_jax.kernels.stacks import choose
 from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
-from oddl_jax.learners.mdl.members import Context, Members, masked_softmax
+from oddl_jax.learners.mdl.members import Context, Members, masked_softmax, weighted_sum
 
 DISCOUNTS = (0.9, 0.99, 0.999)
 PRODUCT_RATES = (0.001, 0.005)
@@ -65,14 +65,14 @@ def code_length_mixture(groups: list[Members], features: int, classes: int, batc
             strict=True,
         )
         members = (1 - SMOOTHING) * jnp.concatenate(votes) + SMOOTHING / jnp.maximum(live.known.sum(), 1)
-        products = masked_softmax(live.exponents @ jnp.log(members), live.known)
-        mixtures = jnp.concatenate([_weights(live.lengths) @ members, products])
-        mixed = jnp.where(live.known | ~live.known.any(), _weights(live.top_lengths) @ mixtures, 0)
+        products = masked_softmax(weighted_sum(live.exponents, jnp.log(members)), live.known)
+        mixtures = jnp.concatenate([weighted_sum(_weights(live.lengths), members), products])
+        mixed = jnp.where(live.known | ~live.known.any(), weighted_sum(_weights(live.top_lengths), mixtures), 0)
         return Forecast(context, members, list(reused), mixtures, mixed / mixed.sum())
 
     def learn(live: Live, seen: Forecast, label: Array) -> Live:
         y = jax.nn.one_hot(label, classes)
-        slope = live.known[label] * (y - seen.mixtures[len(DISCOUNTS) :]) @ jnp.log(seen.members).T
+        slope = live.known[label] * weighted_sum(y - seen.mixtures[len(DISCOUNTS) :], jnp.log(seen.members).T)
         return Live(
             members=tuple(
                 group.learn(state, seen.context, kept, y)
