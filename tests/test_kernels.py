@@ -142,3 +142,20 @@ def test_the_combination_finds_its_useful_part(useful):
     evidence = combination.Evidence(gate, jax.nn.log_softmax(experts)[None], jnp.zeros((1, 500)), jnp.zeros((1, 5)))
     combined = combination.combine(combination.fit_weights(evidence, y, jnp.ones(500)), evidence)
     assert (combined.argmax(1) == y).mean() >= (good.argmax(1) == y).mean() - 0.006
+    favoured = combination.favour_better_part(jnp.ones(3), evidence, y, jnp.ones(500))
+    assert favoured.tolist() == ([1, 0.5, 0.5] if useful == "gate" else [0.5, 1, 1])
+
+
+def test_an_experts_class_sizes_are_taken_out_of_its_opinions():
+    likelihood, sizes = np.random.default_rng(0).random((2, 7, 3)), np.array([[900, 90, 10], [5, 5, 50]])
+    posterior = likelihood * sizes[:, None]
+    opinions = np.log(posterior / posterior.sum(-1, keepdims=True))
+    balanced = jax.nn.softmax(combination.without_class_sizes(opinions, sizes))
+    np.testing.assert_allclose(balanced, likelihood / likelihood.sum(-1, keepdims=True), rtol=1e-5)
+
+
+def test_held_out_classes_count_alike_and_rare_ones_add_little_evidence():
+    y, mask = np.array([0] * 9 + [1, 1]), np.arange(11) < 10
+    importance = np.asarray(combination.balancing_importance(np.array([900.0, 100.0]), y, mask))
+    np.testing.assert_allclose(np.bincount(y, importance), [1.8, 1.8], rtol=1e-5)
+    assert not combination.balancing_importance(np.zeros(2), y, np.zeros(11, bool)).any()

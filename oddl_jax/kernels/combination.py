@@ -10,6 +10,8 @@ from jax import Array
 DEFAULT_WEIGHTS = (8.0, 0.1, 0.01)  # gate score, expert's log-probability, expert's ELBO
 PRIOR_STRENGTH = 0.1
 FIT_STEPS = 80
+WEAKER_PART_SHARE = 0.5
+LEAST_CLASS_SHARE = 0.01
 
 
 class Evidence(NamedTuple):
@@ -17,6 +19,18 @@ class Evidence(NamedTuple):
     experts: Array  # (P, N, C) log p(class | x, expert)
     elbos: Array  # (P, N), at most 0
     log_shares: Array  # (P, C) log p(expert | class), very low for padding
+
+
+def without_class_sizes(opinions: Array, class_rows: Array) -> Array:
+    """log p(class | x, expert), (P, N, C), as if each expert's classes had been of one size; class_rows (P, C)."""
+    relative = class_rows / jnp.maximum(class_rows.max(1, keepdims=True), 1)
+    return opinions - jnp.log(jnp.maximum(relative, LEAST_CLASS_SHARE))[:, None]
+
+
+def balancing_importance(class_rows: Array, y: Array, mask: Array) -> Array:
+    """(N,) weights under which every class counts alike. They sum to the effective number of rows."""
+    weights = mask / jnp.maximum(class_rows[y], 1)
+    return weights * weights.sum() / jnp.maximum(jnp.square(weights).sum(), 1e-30)
 
 
 def combine(weights: Array, evidence: Evidence) -> Array:
@@ -40,3 +54,14 @@ def fit_weights(evidence: Evidence, y: Array, importance: Array) -> Array:
         return carry[0] + change, state
 
     return jnp.exp(jax.lax.fori_loop(0, FIT_STEPS, descend, (start, optimizer.init(start)))[0])
+
+
+def favour_better_part(weights: Array, evidence: Evidence, y: Array, importance: Array) -> Array:
+    """Cuts the say of the part that is right less often alone: (3,) -> (3,).
+
+    The shortest code for a few hundred rows gives it more than is good for accuracy, most of all on rare classes.
+    """
+    of_gate = jnp.array([1.0, 0.0, 0.0])
+    gate, experts = (importance @ (combine(part, evidence).argmax(1) == y) for part in (of_gate, 1 - of_gate))
+    weaker = jnp.where(of_gate > 0, gate < experts, experts < gate)
+    return jnp.where(weaker, WEAKER_PART_SHARE * weights, weights)

@@ -46,7 +46,8 @@ def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int) -> Router:
         received, full = gate.receive(state.gate, batch)
         return RouterState(received, held_out), batch.mask & ~taken, full
 
-    def gather(scores: Array, experts: Stack, x: Array) -> tuple[combination.Evidence, Array]:
+    def gather(scores: Array, experts: Stack, x: Array) -> tuple[combination.Evidence, Array, Array]:
+        """Also the ELBOs, and the classes that the experts give alone."""
         elbos = affinity(model, experts, x)
         usable = jnp.isfinite(elbos).any(1, keepdims=True)
         rows = jnp.where(usable, experts.items.class_rows + 1e-3, 1e-30)
@@ -54,23 +55,27 @@ def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int) -> Router:
         mass = shares @ jax.nn.softmax(combination.DEFAULT_WEIGHTS[0] * scores).T
         opinions = consult(model, experts, x, (mass >= SHORTLIST * mass.max(0)) | (elbos == elbos.max(0)))
         relative = jnp.maximum(elbos - elbos.max(0), -1e4)
-        return combination.Evidence(scores, jnp.logaddexp(opinions, -10.0), relative, jnp.log(shares)), elbos
+        balanced = combination.without_class_sizes(jnp.logaddexp(opinions, -10.0), experts.items.class_rows)
+        by_experts = opinions[elbos.argmax(0), jnp.arange(len(x))].argmax(1)
+        return combination.Evidence(scores, balanced, relative, jnp.log(shares)), elbos, by_experts
 
     @devices.jit_gathered
     def calibrate(scores: Array, counts: Array, experts: Stack, rows: Batch) -> Array:
-        # Rare classes count for more, or the fit would undo the gate's correction for class sizes.
-        importance = rows.mask * jax.lax.rsqrt(jnp.maximum(counts[rows.y], 1))
-        importance *= rows.mask.sum() / jnp.maximum(importance.sum(), 1e-9)
-        return combination.fit_weights(gather(scores, experts, rows.x)[0], rows.y, importance)
+        # Classes count alike, or the fit would undo the corrections for their sizes.
+        held_out = (
+            gather(scores, experts, rows.x)[0],
+            rows.y,
+            combination.balancing_importance(counts, rows.y, rows.mask),
+        )
+        return combination.favour_better_part(combination.fit_weights(*held_out), *held_out)
 
     def readout(state: RouterState, experts: Stack) -> Combination:
         solved, left_out = gate.solve(state.gate, state.held_out.rows)
         return Combination(solved, experts, calibrate(left_out, solved.solution.counts, experts, state.held_out.rows))
 
     def predict(combined: Combination, x: Array) -> Prediction:
-        evidence, elbos = gather(gate.scores(combined.gate, x), combined.experts, x)
-        by_experts = evidence.experts[elbos.argmax(0), jnp.arange(len(x))]
-        parts = {"gate": evidence.gate.argmax(1), "experts": by_experts.argmax(1)}
+        evidence, elbos, by_experts = gather(gate.scores(combined.gate, x), combined.experts, x)
+        parts = {"gate": evidence.gate.argmax(1), "experts": by_experts}
         return Prediction(jnp.exp(combination.combine(combined.weights, evidence)), elbos.T, parts)
 
     return Router(init, watch, lambda state: state._replace(gate=gate.absorb(state.gate)), readout, predict)
