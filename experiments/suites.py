@@ -81,23 +81,18 @@ def with_threshold(method: str, threshold: float) -> Setup:
 SIGNALS = [setup(config, method) for config in ("split_mnist", "split_cifar10") for method in ("oddl_s", "oddl_s2")]
 BOUNDS = [setup("split_mnist", method, {"run.diagnostics": "true"}) for method in ("replay", "oddl_s2")]
 
-_COUNTING = QUIET | {"gate.filters": 32}  # for runs that are about the number of experts, which the gate cannot affect
-_MLP = {"expert.classifier": "mlp", "expert.width": 100}
 PLUS = [
-    *(setup("split_mnist", method) for method in ("oddl_plus", "ridge")),
-    setup("split_cifar10", "oddl_plus", _MLP),
-    setup("split_cifar10", "ridge"),
-    setup("split_cifar100", "oddl_plus", _MLP),
-    setup("split_cifar100", "ridge"),
-    *(setup(config, "oddl_plus") for config in ("fuzzy_mnist", "split_fashion")),
-    *(setup(config, "oddl_plus", _COUNTING) for config in ("recurring_mnist", "stationary_mnist")),
-    setup("permuted_mnist", "oddl_plus", {"gate.filters": 64}),
-    setup(
-        "split_mnist", "oddl_plus", _COUNTING | {"stream.shuffle_classes": "true", "stream.renumber_classes": "true"}
+    *(
+        setup(config, method)
+        for config in ("split_mnist", "split_cifar10", "split_cifar100")
+        for method in ("oddl_plus", "ridge")
     ),
+    *(setup(config, "oddl_plus") for config in ("fuzzy_mnist", "permuted_mnist", "split_fashion")),
+    *(setup(config, "oddl_plus", QUIET) for config in ("recurring_mnist", "stationary_mnist")),
+    setup("split_mnist", "oddl_plus", QUIET | {"stream.shuffle_classes": "true", "stream.renumber_classes": "true"}),
     setup("split_fashion", "oddl_plus", QUIET | {"stream.imbalance": 20}),
 ]
-PLUS_DENSITY = [setup("density_mnist", "oddl_plus", LONGER), setup("density_fashion", "oddl_plus")]
+PLUS_DENSITY = [setup(config, "oddl_plus") for config in ("density_mnist", "density_fashion")]
 _TRIAL = {"stream.validation": 0.1, "stream.fraction": 0.25, "gate.filters": 64}
 EXPERT_TRIALS = [
     setup("split_cifar10", "oddl_plus", _TRIAL | settings)

@@ -15,10 +15,15 @@ def load() -> dict[str, Any]:
 
 def _defaults(values: dict[str, Any]) -> str:
     rows = [
-        [name, f"{run['seconds']:.1f}", f"{run['peak_mb']:,.0f}", f"{run['accuracy']:.2f}"]
+        [
+            name,
+            f"{run['seconds']:.1f}",
+            f"{run['peak_mb']:,.0f}",
+            f"{run['accuracy']:.2f}" if "accuracy" in run else "–",
+        ]
         for name, run in values.items()
     ]
-    return markdown(["Config", "Seconds", "Peak memory (MB)", "Accuracy"], rows)
+    return markdown(["Run", "Seconds", "Peak memory (MB)", "Accuracy"], rows)
 
 
 def _avalanche(values: dict[str, Any]) -> str:

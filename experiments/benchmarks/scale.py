@@ -4,6 +4,7 @@ import collections
 import functools
 import resource
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.timing import cold_and_warm, timed_run
+from experiments.benchmarks.timing import cold_and_warm, timed_process, timed_run
 from oddl_jax.data import drift_sets, sources
 from oddl_jax.learners import memory, trainee
 from oddl_jax.learners.methods import expert_model, make_learner
@@ -43,7 +44,7 @@ def _counting_compiles() -> collections.Counter:
 
 def defaults() -> dict[str, dict[str, float]]:
     """What a new user waits for: the default runs, with nothing compiled yet."""
-    measured = {}
+    measured = {"oddl --help": timed_process([sys.executable, "-m", "oddl_jax", "--help"])[0]}
     for config in ("split_digits", "split_mnist"):
         with tempfile.TemporaryDirectory() as cache:
             measured[config] = timed_run([f"--config={config}"], cache)
