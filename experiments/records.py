@@ -45,19 +45,21 @@ class Setup(NamedTuple):
         return self._replace(settings=tuple(f"{key}={value}" for key, value in sorted(merged.items())))
 
 
+def _git(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], capture_output=True, text=True, cwd=RESULTS.parent).stdout.strip()
+
+
 def provenance() -> dict[str, Any]:
     """The hardware that this process may use, and the code that it runs."""
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    commit = subprocess.run(
-        ["git", "describe", "--always", "--dirty"], capture_output=True, text=True, cwd=RESULTS.parent
-    ).stdout
+    changed = _git("status", "--porcelain", "--", ".", "../oddl_jax", ":!results")
     return {
         "cpu": model[1] if model else platform.processor(),
         "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         "python": platform.python_version(),
         "jax": metadata.version("jax"),
-        "commit": commit.strip(),
+        "commit": _git("rev-parse", "--short", "HEAD") + ("-dirty" if changed else ""),
     }
 
 
