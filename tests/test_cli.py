@@ -8,6 +8,7 @@ import pytest
 from helpers import ROOT, SMALL, SMALL_FLAGS, assert_same, blobs, contents, oddl, results
 
 import oddl_jax
+from oddl_jax.cli.main import define_flags, parse
 from oddl_jax.data import image_sets
 from oddl_jax.presets import CONFIGS, METHODS
 
@@ -168,3 +169,10 @@ def test_a_label_is_never_predicted_before_it_has_been_seen(method, tmp_path):
     oddl_jax.train(oddl_jax.get_config("drift", changes), tmp_path / "run", quiet=True)
     first, *later = np.load(tmp_path / "run/predictions.npy")
     assert first == "" and all(label in labels[: row + 1] for row, label in enumerate(later))
+
+
+def test_a_tilde_in_any_path_flag_is_the_home_folder(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    values = define_flags()
+    parse(["predict", "--workdir=~/run", "--data=~/rows.csv", "--output=~/p.csv"], values)
+    assert [values.workdir, values.data, values.output] == [f"{tmp_path}/{n}" for n in ("run", "rows.csv", "p.csv")]

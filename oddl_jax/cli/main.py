@@ -1,5 +1,6 @@
 """`oddl train`, `oddl predict` and `oddl report`. JAX is imported only once the flags are known to be good."""
 
+import os
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ COMMAND_FLAGS = {
     "predict": "workdir data output data_dir config set shard",
     "report": "workdir config",
 }
+PATH_FLAGS = ("config", "data_dir", "workdir", "data", "continue_from", "output")
 REQUIRED = {"train": "", "predict": "workdir data output", "report": "workdir"}
 
 
@@ -53,6 +55,8 @@ def parse(arguments: Sequence[str], values: flags.FlagValues) -> str:
             raise OddlError(f"--{name} does not go with oddl {command}")
         if name in REQUIRED[command].split() and not values[name].value:
             raise OddlError(f"oddl {command} needs --{name}")
+        if name in PATH_FLAGS and (path := values[name].value):  # a shell leaves the ~ in --flag=~/file
+            values[name].value = os.path.expanduser(path)
     return command
 
 
