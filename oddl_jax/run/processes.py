@@ -2,28 +2,45 @@
 
 import contextlib
 import os
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from oddl_jax.errors import OddlError
 from oddl_jax.kernels.devices import AXIS
 
 
-def join(coordinator: str) -> None:
-    """Joins other processes: "auto" on a TPU pod or Slurm, else HOST:PORT with the two variables below."""
+def join(coordinator: str | None) -> None:
+    """Joins other processes: "auto" on a TPU pod or Slurm, else HOST:PORT with two environment variables."""
+    if not coordinator:
+        return
     if coordinator == "auto":
-        jax.distributed.initialize()
-    elif coordinator:
-        count, index = int(os.environ.get("ODDL_NUM_PROCESSES", 1)), int(os.environ.get("ODDL_PROCESS_ID", 0))
+        try:
+            jax.distributed.initialize()
+        except ValueError as error:
+            raise OddlError(f"--coordinator=auto found no cluster ({error}). Give HOST:PORT") from None
+    else:
+        if not re.fullmatch(r".+:[0-9]+", coordinator):
+            raise OddlError(f"--coordinator takes HOST:PORT or auto, not {coordinator!r}")
+        count, index = _place_among_processes()
         jax.distributed.initialize(
-            coordinator,
-            count,
-            index,
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=coordinator,
+            coordinator, count, index, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
         )
+    # The first collective waits only 30 seconds for the others, so it must come before any slow loading.
+    anyone(False)
+
+
+def _place_among_processes() -> tuple[int, int]:
+    count, index = os.environ.get("ODDL_NUM_PROCESSES", "1"), os.environ.get("ODDL_PROCESS_ID", "0")
+    if not (count.isdecimal() and index.isdecimal() and int(index) < int(count)):
+        raise OddlError(
+            f"ODDL_PROCESS_ID counts from 0 and must be below ODDL_NUM_PROCESSES, but they are {index!r} and {count!r}"
+        )
+    return int(count), int(index)
 
 
 def all_devices(enabled: bool) -> contextlib.AbstractContextManager[Any]:
@@ -43,3 +60,15 @@ def anyone(flag: bool) -> bool:
         return flag
     with jax.set_mesh(None):
         return bool(multihost_utils.process_allgather(np.array(flag)).any())
+
+
+@contextlib.contextmanager
+def failing_together() -> Iterator[None]:
+    """If the block fails in one process it fails in all, so that none is left waiting."""
+    try:
+        yield
+    except Exception:
+        anyone(True)
+        raise
+    if anyone(False):
+        raise OddlError("another process could not start this run. Its message says why")

@@ -49,24 +49,18 @@ def train(
 ) -> dict[str, Any]:
     """Runs `config` in `workdir`, resuming if it holds this run, and returns the content of `results.json`."""
     started, config, folder = time.monotonic(), resolve_method(config), Workdir(Path(workdir))
-    parent = _finished_run(Path(continue_from), folder, config) if continue_from else None
-    schema = parent.read_schema() if parent else None
-    stream = sources.open_stream(
-        config.stream,
-        config.seed,
-        sources.resolve_data_dir(data_dir),
-        schema,
-        METHODS[config.method].shuffled,
-    )
-    check_labels(config, stream.spec.num_classes > 0)
-    make_learner(config, stream.spec)  # refuses settings that do not suit the data before anything is written
-    data = {
-        "rows": stream.length,
-        "fingerprint": stream.fingerprint,
-        "continues": parent and parent.checkpoints.read_manifest()["state"],
-    }
-    with folder.locked(), processes.all_devices(shard):
-        folder.claim(config, stream.schema, data)
+    with contextlib.ExitStack() as held:
+        with processes.failing_together():
+            parent = _finished_run(Workdir(Path(continue_from)), folder, config) if continue_from else None
+            stream = _open_stream(config, data_dir, parent)
+            data = {
+                "rows": stream.length,
+                "fingerprint": stream.fingerprint,
+                "continues": parent and parent.checkpoints.read_manifest()["state"],
+            }
+            held.enter_context(folder.locked())
+            folder.claim(config, stream.schema, data)
+        held.enter_context(processes.all_devices(shard))
         if (folder.path / "results.json").exists() and folder.checkpoints.manifests():
             folder.restore()  # a finished run is reported as it was, unless its model is damaged
             return folder.read_json("results.json")
@@ -76,8 +70,16 @@ def train(
             return run.finish()
 
 
-def _finished_run(path: Path, folder: Workdir, config: Config) -> Workdir:
-    parent = Workdir(path)
+def _open_stream(config: Config, data_dir: PathLike | None, parent: Workdir | None) -> Stream:
+    schema, shuffled = parent.read_schema() if parent else None, METHODS[config.method].shuffled
+    stream = sources.open_stream(config.stream, config.seed, sources.resolve_data_dir(data_dir), schema, shuffled)
+    check_labels(config, stream.spec.num_classes > 0)
+    make_learner(config, stream.spec)  # refuses settings that do not suit the data before anything is written
+    return stream
+
+
+def _finished_run(parent: Workdir, folder: Workdir, config: Config) -> Workdir:
+    path = parent.path
     old, new = parent.read_config().flat(), config.flat()
     if path.resolve() == folder.path.resolve():
         raise OddlError("--continue_from needs a new --workdir, so that the earlier run stays as it is")
