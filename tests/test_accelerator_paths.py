@@ -38,7 +38,7 @@ def test_they_give_what_the_cpu_paths_give(pretend):
     extractor = jax.jit(gate._fit)(KEY, BATCH)
 
     def outputs():
-        densities = functools.partial(log_densities.__wrapped__, model, 20)
+        densities = functools.partial(log_densities.__wrapped__, model, 20, False)
         return jax.jit(lambda x: (gate._features(extractor, x), densities(experts, x)))(IMAGES)
 
     on_cpu = outputs()

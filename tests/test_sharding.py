@@ -1,9 +1,11 @@
 """Eight virtual devices, and two real processes on loopback, against one device."""
 
 import os
+import shutil
 import socket
 import subprocess
 
+import filelock
 import numpy as np
 import pytest
 from helpers import ODDL, ROOT, SMALL_FLAGS, oddl, results
@@ -39,9 +41,9 @@ def launch(arguments, devices, **variables):
     )
 
 
-def wait_for(*processes):
+def wait_for(*processes, status=0):
     try:
-        assert [process.wait(timeout=400) for process in processes] == [0] * len(processes)
+        assert [process.wait(timeout=400) for process in processes] == [status] * len(processes)
     finally:
         for process in processes:
             process.kill()
@@ -70,12 +72,42 @@ def test_eight_devices(name, alone, tmp_path):
     assert_equal_within_rounding(tmp_path, alone / name)
 
 
-def test_two_processes(alone, tmp_path):
+@pytest.mark.parametrize("devices", [2, 3], ids=["by experts", "by rows"])
+def test_likelihoods_on_several_devices(devices, alone, tmp_path):
+    shutil.copytree(alone / "density", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "results.json").unlink()
+    wait_for(launch([*RUNS["density"], f"--workdir={tmp_path}"], devices))
+    assert results(tmp_path)["log_likelihood"] == pytest.approx(results(alone / "density")["log_likelihood"], abs=1e-3)
+
+
+def launch_two(workdir):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        arguments = [*RUNS["gate"], f"--workdir={tmp_path}", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
-    wait_for(*(launch(arguments, 1, ODDL_NUM_PROCESSES="2", ODDL_PROCESS_ID=index) for index in "01"))
+        arguments = [*RUNS["gate"], f"--workdir={workdir}", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+    return [launch(arguments, 1, ODDL_NUM_PROCESSES="2", ODDL_PROCESS_ID=index) for index in "01"]
+
+
+def test_two_processes(alone, tmp_path):
+    wait_for(*launch_two(tmp_path))
     assert_equal_within_rounding(tmp_path, alone / "gate")
+
+
+def test_a_refusal_in_one_process_ends_both(tmp_path, capfd):
+    with filelock.FileLock(tmp_path / ".lock"):
+        wait_for(*launch_two(tmp_path), status=1)
+    said = capfd.readouterr().err
+    assert "another process is using" in said and "could not start" in said and "Traceback" not in said
+
+
+@pytest.mark.parametrize(
+    ("address", "count", "index"),
+    [("127.0.0.1:1", "two", "0"), ("127.0.0.1:1", "", "0"), ("127.0.0.1:1", "2", "2"), ("127.0.0.1", "2", "0")],
+)
+def test_a_bad_launch_is_refused_before_connecting(address, count, index, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("ODDL_NUM_PROCESSES", count)
+    monkeypatch.setenv("ODDL_PROCESS_ID", index)
+    assert oddl("train", "--shard", f"--coordinator={address}", f"--workdir={tmp_path}") == 1
+    assert ("ODDL_PROCESS_ID" if ":" in address else "HOST:PORT") in capsys.readouterr().err
 
 
 def test_a_checkpoint_of_one_device_predicts_on_four(alone, tmp_path):

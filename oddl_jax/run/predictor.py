@@ -19,6 +19,7 @@ from oddl_jax.run.trainer import Trainer
 CHUNK = 200
 SCREENING_SAMPLES = 10
 SCREENING_NATS = 6.0
+REFINED_ROWS = 8
 
 
 def in_chunks(function: Callable[[Any], Any], x: np.ndarray, size: int = CHUNK) -> Any:
@@ -37,22 +38,28 @@ def _apply(function: Callable, first: Any, x: Array) -> Any:
     return devices.gathered(function(first, devices.spread(x)))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def log_densities(model: ExpertModel, samples: int, experts: Stack, x: Array) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def log_densities(model: ExpertModel, samples: int, by_rows: bool, experts: Stack, x: Array) -> tuple[Array, Array]:
     """IWELBO of x under the normalised mixture, and under its best expert: (N,) each.
 
     An expert that trails by `SCREENING_NATS` on a row after a few samples adds next to nothing to it, and keeps
     that rough bound: the result is still a lower bound. All rows share one draw of noise, so none depends on its place.
+    Devices share out the experts or, with `by_rows`, the rows.
     """
     noise = jax.random.normal(jax.random.PRNGKey(0), (samples, 1, model.settings.latents))
     usable = (experts.valid & (experts.items.rows > 0))[:, None]
-    rough = map_stack(lambda expert: model.iwelbo(expert, x, noise[:SCREENING_SAMPLES]), experts)
-    rough = jnp.where(usable, rough, -jnp.inf)
+    each_expert = functools.partial(map_stack, batched=False if by_rows else None)
+    block = REFINED_ROWS * (devices.device_count() if by_rows else 1)
+
+    def iwelbo(expert: Expert, noise: Array, rows: Array) -> Array:
+        return model.iwelbo(expert, devices.spread(rows) if by_rows else rows, noise)
 
     def refine(expert: Expert, close: Array, bound: Array) -> Array:
-        return apply_where(close, lambda rows: model.iwelbo(expert, rows, noise), x, bound, block=8)
+        return apply_where(close, functools.partial(iwelbo, expert, noise), x, bound, block)
 
-    bounds = jnp.where(usable, map_stack(refine, experts, rough > rough.max(0) - SCREENING_NATS, rough), -jnp.inf)
+    rough = each_expert(lambda expert: iwelbo(expert, noise[:SCREENING_SAMPLES], x), experts)
+    rough = jnp.where(usable, rough, -jnp.inf)
+    bounds = jnp.where(usable, each_expert(refine, experts, rough > rough.max(0) - SCREENING_NATS, rough), -jnp.inf)
     return devices.gathered(
         (likelihood.mixture_log_likelihood(bounds, experts.items.rows * usable[:, 0]), bounds.max(0))
     )
@@ -91,7 +98,9 @@ class Predictor:
         return in_chunks(functools.partial(_apply, self.model.classify, self.members[expert]), x)
 
     def log_densities(self, x: np.ndarray, samples: int) -> tuple[np.ndarray, np.ndarray]:
-        return in_chunks(functools.partial(log_densities, self.generative_model, samples, stack(self.members)), x)
+        model, experts, shares = self.generative_model, stack(self.members), devices.device_count()
+        by_rows = len(self.members) < shares or experts.capacity % shares > 0
+        return in_chunks(functools.partial(log_densities, model, samples, by_rows, experts), x)
 
     def sample(self, count: int, seed: int = 0, expert: int | None = None) -> np.ndarray:
         """Rows from one expert, or from each in proportion to the rows that it has learned."""
