@@ -1,6 +1,5 @@
 """Measures oddl_jax and its peers side by side, and records the figures in results/benchmarks.json."""
 
-import json
 import os
 import sys
 from collections.abc import Callable
@@ -15,14 +14,14 @@ from oddl_jax.files import write_json
 
 PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and avalanche-lib")
 BENCHMARKS: dict[str, Callable[[], Any]] = {
+    "growth": scale.growth,  # first, because it reads this process's peak memory
     "defaults": scale.defaults,
     "avalanche": lambda: against_torch.whole_process(PEER_PYTHON.value),
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),
     "river": against_river.measure,
     "overhead": scale.overhead,
-    "growth": scale.growth,
     "streaming": scale.streaming,
-    "accelerator": scale.accelerator,
+    "paper_times": scale.paper_times,
 }
 ONLY = flags.DEFINE_list("only", list(BENCHMARKS), "the benchmarks to run")
 
@@ -31,12 +30,12 @@ def main(argv: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes started here share a GPU
     if len(argv) > 1 or set(ONLY.value) - set(BENCHMARKS):
         raise app.UsageError(f"--only takes some of: {', '.join(BENCHMARKS)}")
-    for name in ONLY.value:
+    for name in filter(ONLY.value.__contains__, BENCHMARKS):
         if (values := BENCHMARKS[name]()) is not None:
             entry = records.provenance() | {"device": jax.devices()[0].device_kind, "values": values}
-            write_json(report.RECORDED, report.load() | {name: entry})
-            print(name, json.dumps(values), flush=True)
-    print(*report.all_tables().values(), sep="\n\n")
+            key = name if jax.default_backend() == "cpu" else name + report.ON_ACCELERATOR
+            write_json(report.RECORDED, report.load() | {key: entry})
+            print(key, report.all_tables()[key], sep="\n", end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

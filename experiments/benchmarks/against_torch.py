@@ -85,7 +85,8 @@ def _our_work() -> Iterator[tuple[str, str, Work]]:
 
 def kernels(peer_python: str) -> list[dict[str, Any]]:
     """Medians over turns, after one to warm up. The sides alternate, so a change in the machine's speed hits both."""
-    command, measured = [peer_python, "-m", "experiments.benchmarks.peer_torch"], []
+    device = "cpu" if jax.default_backend() == "cpu" else "cuda"
+    command, measured = [peer_python, "-m", "experiments.benchmarks.peer_torch", device], []
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
 
         def theirs(request: str) -> float:

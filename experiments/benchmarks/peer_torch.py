@@ -1,6 +1,6 @@
 """The same kernels and the same ResNet update in eager PyTorch.
 
-For each line `WORK EXPERTS` that it reads, it does that work once and prints the seconds.
+Its argument is the device. For each line `WORK EXPERTS` that it reads, it does that work once and prints the seconds.
 """
 
 import functools
@@ -15,8 +15,6 @@ from torch.nn import functional
 
 from experiments.benchmarks import sizes
 from experiments.benchmarks.timing import seconds_of
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def mlp(inputs: int, width: int, outputs: int, activation: Callable[[], nn.Module]) -> nn.Module:
@@ -42,7 +40,7 @@ def iwelbo(experts: list[tuple[nn.Module, nn.Module]], x: Tensor, noise: Tensor)
     for encoder, decoder in experts:
         mean, log_scale = encoder(x).chunk(2, -1)
         weights = []
-        for some in noise.split(len(noise) if DEVICE == "cuda" else 50):
+        for some in noise.split(len(noise) if x.is_cuda else 50):
             z = mean + log_scale.exp() * some
             logits = decoder(z)
             fit = -functional.binary_cross_entropy_with_logits(logits, x.expand_as(logits), reduction="none").sum(-1)
@@ -100,12 +98,12 @@ def prepare(work: str, count: int) -> Callable[[], Any]:
     return resnet_updates()
 
 
-def main() -> None:
-    torch.set_default_device(DEVICE)
+def main(device: str) -> None:
+    torch.set_default_device(device)
     for line in sys.stdin:
         work, count = line.split()
         print(seconds_of(prepare(work, int(count))), flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

@@ -7,6 +7,7 @@ from typing import Any
 from experiments.records import RESULTS, markdown
 
 RECORDED = RESULTS / "benchmarks.json"
+ON_ACCELERATOR = "_accelerator"  # ends the names of such entries, so that they leave the CPU's in place
 
 
 def load() -> dict[str, Any]:
@@ -104,7 +105,7 @@ def _streaming(values: dict[str, Any]) -> str:
     return markdown(["Input", "Rows", "Seconds", "Peak memory (MB)"], rows)
 
 
-def _accelerator(values: dict[str, Any]) -> str:
+def _paper_times(values: dict[str, Any]) -> str:
     rows = [
         [name, f"{runs['cold']['seconds']:.1f}", f"{runs['warm']['seconds']:.1f}", f"{runs['warm']['accuracy']:.2f}"]
         for name, runs in values.items()
@@ -120,17 +121,18 @@ _TABLES: dict[str, Callable[[Any], str]] = {
     "overhead": _overhead,
     "growth": _growth,
     "streaming": _streaming,
-    "accelerator": _accelerator,
+    "paper_times": _paper_times,
 }
 
 
 def all_tables() -> dict[str, str]:
-    recorded, tables = load(), dict.fromkeys(_TABLES, "Not measured.")
-    for name, entry in recorded.items():
+    tables = {name + ending: "Not measured." for name in _TABLES for ending in ("", ON_ACCELERATOR)}
+    for name, entry in load().items():
         hardware = (
             f"{entry['cpu']}, {entry['cores']} core{'s' * (entry['cores'] > 1)}"
             if entry["device"] == "cpu"
             else entry["device"]
         )
-        tables[name] = f"{_TABLES[name](entry['values'])}\n\nMeasured on {hardware}, with JAX {entry['jax']}."
+        table = _TABLES[name.removesuffix(ON_ACCELERATOR)](entry["values"])
+        tables[name] = f"{table}\n\nMeasured on {hardware}, with JAX {entry['jax']}."
     return tables

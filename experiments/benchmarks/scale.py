@@ -136,7 +136,7 @@ def streaming() -> dict[str, list[dict[str, float]]]:
     return {kind: runs[1:] for kind, runs in measured.items()}
 
 
-def accelerator() -> dict[str, Any] | None:
+def paper_times() -> dict[str, Any] | None:
     """The two rows that are set against the paper's GPU times. Nothing is recorded on a CPU."""
     if jax.default_backend() == "cpu":
         return None
