@@ -3,11 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import special, stats
 from sklearn.linear_model import Ridge
 
 from oddl_jax.kernels import combination, discrepancy, likelihood, ridge, scaling, stacks
+from oddl_jax.kernels.adam import adam
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -159,3 +161,15 @@ def test_held_out_classes_count_alike_and_rare_ones_add_little_evidence():
     importance = np.asarray(combination.balancing_importance(np.array([900.0, 100.0]), y, mask))
     np.testing.assert_allclose(np.bincount(y, importance), [1.8, 1.8], rtol=1e-5)
     assert not combination.balancing_importance(np.zeros(2), y, np.zeros(11, bool)).any()
+
+
+def test_adam_equals_the_one_in_optax():
+    rng, ours, theirs = np.random.default_rng(0), adam(0.01), optax.adam(0.01)
+    params = {"kernel": jnp.zeros((3, 4)), "bias": jnp.zeros(4)}
+    states = ours.init(params), theirs.init(params)
+    for _ in range(20):
+        # The last column is so small that epsilon matters.
+        gradients = jax.tree.map(lambda leaf: jnp.array(rng.normal(size=leaf.shape) * [9, 1, 1e-3, 1e-8]), params)
+        found, expected = ours.update(gradients, states[0]), theirs.update(gradients, states[1])
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), found, expected)
+        states = found[1], expected[1]

@@ -1,6 +1,8 @@
 """What each command does with its flags."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 from pathlib import Path
@@ -32,6 +34,9 @@ def _changes(values: flags.FlagValues) -> dict[str, Any]:
 
 def _start_jax() -> None:
     """Keeps compiled code between runs, unless the user has chosen a place for it."""
+    # Importing and tracing make many lasting objects. Searching them for garbage adds a second to a run.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     import jax
 
     from oddl_jax.data.sources import cache_home

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from oddl_jax.kernels import devices
+from oddl_jax.kernels.adam import adam
 from oddl_jax.learners.expert import Expert, ExpertModel
 from oddl_jax.learners.interface import Batch
 from oddl_jax.networks.augment import augment
@@ -28,7 +29,7 @@ class Trainee(NamedTuple):
 
 
 def start(model: ExpertModel, expert: Expert) -> Trainee:
-    optimizer = optax.adam(model.settings.learning_rate).init(expert.params)
+    optimizer = adam(model.settings.learning_rate).init(expert.params)
     return Trainee(expert, optimizer, expert.params if model.settings.average else None)
 
 
@@ -73,7 +74,7 @@ def update(model: ExpertModel, trainee: Trainee, key: Array, minibatch: Batch) -
         return per_row.sum(where=minibatch.mask) / jnp.maximum(minibatch.mask.sum(), 1)
 
     value, gradients = jax.value_and_grad(loss)(trainee.expert.params)
-    changes, optimizer = optax.adam(model.settings.learning_rate).update(gradients, trainee.optimizer)
+    changes, optimizer = adam(model.settings.learning_rate).update(gradients, trainee.optimizer)
     params: Any = optax.apply_updates(trainee.expert.params, changes)
     average = None
     if trainee.average is not None:

@@ -6,6 +6,7 @@ one before it whole. A frozen expert's content never changes, so it is written o
 
 import concurrent.futures
 import hashlib
+import importlib
 import json
 import shutil
 from collections.abc import Callable
@@ -82,6 +83,10 @@ class Checkpoints:
 
     def manifests(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9]*.json"))
+
+    def prepare(self) -> None:
+        """Imports Orbax in the background: it takes a second that the first save would wait for."""
+        self._writer.submit(importlib.import_module, "orbax.checkpoint")
 
     def save(self, trainer: Trainer, extra: dict[str, Any]) -> None:
         """Copies the state, and writes it in the background. `extra` is any JSON that belongs with it."""

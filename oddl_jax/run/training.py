@@ -155,6 +155,7 @@ class _Run:
 
     def learn(self) -> None:
         points = evaluation.evaluation_points(self.stream, self.config.run, self.trainer.batch_size)
+        self.folder.checkpoints.prepare()
         with _catching_stops() as stops:
             self._evaluate_if_due(points)
             for x, y in _cut_at(self.stream.read(self.offset), self.offset, points):

@@ -1,0 +1,26 @@
+"""Adam, arranged for steps so small that passes over the weights are a quarter of their time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+B1, B2, EPSILON = 0.9, 0.999, 1e-8
+
+
+def adam(learning_rate: float) -> optax.GradientTransformation:
+    """`optax.adam`, with its state. The bias corrections scale two scalars instead of dividing every weight."""
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = optax.safe_increment(state[0].count)
+        mu = optax.tree.update_moment(gradients, state[0].mu, B1, 1)
+        nu = optax.tree.update_moment(gradients, state[0].nu, B2, 2)
+        # Adding this zero makes the writes wait for the backward pass. Otherwise XLA copies the weights that it reads.
+        after_backward = 0 * sum(leaf[0] for leaf in jax.tree.leaves(gradients) if leaf.ndim == 1)
+        correction = jnp.sqrt(1 - B2**count)
+        step = learning_rate * correction / (1 - B1**count) + after_backward
+        changes = jax.tree.map(lambda m, v: -step * m / (jnp.sqrt(v) + EPSILON * correction), mu, nu)
+        return changes, (optax.ScaleByAdamState(count, mu, nu), *state[1:])
+
+    return optax.GradientTransformation(optax.adam(learning_rate).init, update)
