@@ -68,7 +68,7 @@ def _our_work() -> Iterator[tuple[str, str, Work]]:
 
     @jax.jit
     def check(opinions: comparison.Opinions, scene: Scene) -> Array:
-        losses = comparison.compare(model, "class_distance", opinions, scene)[1]
+        losses = comparison.compare(model, MixtureSettings(), opinions, scene)[1]
         return discrepancy.discrepancy(*losses, scene.memory.filled)
 
     bounds = jax.jit(lambda experts, x, noise: map_stack(lambda entry: model.iwelbo(entry.expert, x, noise), experts))

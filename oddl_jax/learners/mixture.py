@@ -192,7 +192,7 @@ class _Mixture:
     def _review(self, live: Live, stacked: Stack, cache: Any) -> tuple[Any, Any, Any, Verdict]:
         scene = self._scene(live, stacked, 3)
         if self.compares:
-            cache, losses = comparison.compare(self.model, self.settings.loss, cache, scene)
+            cache, losses = comparison.compare(self.model, self.settings, cache, scene)
             scene = scene._replace(comparison=losses)
         rule, verdict = self.parts.rule.decide(live.rule, scene)
         return rule, self.parts.policy.review(live.policy, scene._replace(key=_key(live, 4))), cache, verdict

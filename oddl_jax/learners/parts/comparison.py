@@ -10,8 +10,9 @@ from oddl_jax.kernels.discrepancy import LOSSES
 from oddl_jax.kernels.stacks import apply_where, map_stack
 from oddl_jax.learners.expert import ExpertModel
 from oddl_jax.learners.parts.contracts import Comparison, Frozen, Scene
+from oddl_jax.settings import MixtureSettings
 
-BLOCK = 100
+LEAST_BLOCK, LARGEST_BLOCK = 50, 250
 REFRESH_PERIOD = 10
 
 
@@ -28,17 +29,20 @@ def no_opinions(experts: int, rows: int) -> Opinions:
     return Opinions(jnp.zeros((experts, rows), jnp.int32), jnp.zeros(rows, jnp.int32), jnp.int32(0), jnp.int32(0))
 
 
-def compare(model: ExpertModel, loss: str, opinions: Opinions, scene: Scene) -> tuple[Opinions, Comparison]:
+def compare(
+    model: ExpertModel, settings: MixtureSettings, opinions: Opinions, scene: Scene
+) -> tuple[Opinions, Comparison]:
     """A frozen expert classifies each row once. The active one does the new rows and a tenth of the rest."""
-    memory = scene.memory
+    memory, loss = scene.memory, LOSSES[settings.loss]
+    block = min(max(settings.check_every, LEAST_BLOCK), LARGEST_BLOCK)  # the new rows make whole blocks
     new = memory.filled & (memory.arrival >= opinions.covered)
     due = new | (jnp.arange(memory.capacity) % REFRESH_PERIOD == opinions.reviews % REFRESH_PERIOD)
-    active = apply_where(due, functools.partial(model.classify, scene.active), memory.x, opinions.active, BLOCK)
+    active = apply_where(due, functools.partial(model.classify, scene.active), memory.x, opinions.active, block)
 
     def one_expert(frozen: Frozen, cached: Array) -> tuple[Array, Array]:
-        own = apply_where(new, functools.partial(model.classify, frozen.expert), memory.x, cached, BLOCK)
-        return own, LOSSES[loss](frozen.probe_outputs, model.classify(scene.active, frozen.probes))
+        own = apply_where(new, functools.partial(model.classify, frozen.expert), memory.x, cached, block)
+        return own, loss(frozen.probe_outputs, model.classify(scene.active, frozen.probes))
 
     by_frozen, on_generated = map_stack(one_expert, scene.frozen, opinions.frozen)
-    comparison = Comparison(on_generated, LOSSES[loss](by_frozen, active))
+    comparison = Comparison(on_generated, loss(by_frozen, active))
     return Opinions(by_frozen, active, memory.offered, opinions.reviews + 1), comparison
