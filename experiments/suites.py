@@ -48,10 +48,9 @@ TABLE4 = _quoted(
         "oddl_s2": (None, None, None),
     },
 )
-LONGER = {"expert.updates": 6}
 _ROUGH = {"run.likelihood_samples": 100}  # a tenth of the time, and a lower bound on the figure with 1,000
 TABLE5 = {
-    run.changed(LONGER if run == setup("density_fashion", "oddl_u") else _ROUGH): figure
+    run.changed({"expert.updates": 6} if run == setup("density_fashion", "oddl_u") else _ROUGH): figure
     for run, figure in _quoted(
         "density_mnist density_fashion density_mnist_fashion density_cross_domain",
         {"vae_replay": (-144.17, -276.60, -240.02, -239.42), "oddl_u": (-102.16, -229.42, -170.13, -164.26)},
