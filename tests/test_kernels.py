@@ -163,13 +163,16 @@ def test_held_out_classes_count_alike_and_rare_ones_add_little_evidence():
     assert not combination.balancing_importance(np.zeros(2), y, np.zeros(11, bool)).any()
 
 
-def test_adam_equals_the_one_in_optax():
-    rng, ours, theirs = np.random.default_rng(0), adam(0.01), optax.adam(0.01)
-    params = {"kernel": jnp.zeros((3, 4)), "bias": jnp.zeros(4)}
-    states = ours.init(params), theirs.init(params)
-    for _ in range(20):
+def test_adam_against_float64():
+    rng, optimizer, params = np.random.default_rng(0), adam(0.01), {"kernel": jnp.zeros((3, 4)), "bias": jnp.zeros(4)}
+    state, moments = optimizer.init(params), dict.fromkeys(params, (0.0, 0.0))
+    for step in range(1, 21):
         # The last column is so small that epsilon matters.
-        gradients = jax.tree.map(lambda leaf: jnp.array(rng.normal(size=leaf.shape) * [9, 1, 1e-3, 1e-8]), params)
-        found, expected = ours.update(gradients, states[0]), theirs.update(gradients, states[1])
-        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5), found, expected)
-        states = found[1], expected[1]
+        gradients = {name: rng.normal(size=leaf.shape) * [9, 1, 1e-3, 1e-8] for name, leaf in params.items()}
+        changes, state = optimizer.update(jax.tree.map(jnp.array, gradients), state)
+        for name, gradient in gradients.items():
+            mean, square = 0.9 * moments[name][0] + 0.1 * gradient, 0.999 * moments[name][1] + 0.001 * gradient**2
+            moments[name] = mean, square
+            expected = -0.01 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
+            np.testing.assert_allclose(changes[name], expected, atol=1e-7)  # a hundred-thousandth of a step
+    assert jax.tree.structure(state) == jax.tree.structure(optax.adam(0.01).init(params))

@@ -1,5 +1,6 @@
 """Adam, arranged for steps so small that passes over the weights are a quarter of their time."""
 
+import math
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ def adam(learning_rate: float) -> optax.GradientTransformation:
         nu = optax.tree.update_moment(gradients, state[0].nu, B2, 2)
         # Adding this zero makes the writes wait for the backward pass. Otherwise XLA copies the weights that it reads.
         after_backward = 0 * sum(leaf[0] for leaf in jax.tree.leaves(gradients) if leaf.ndim == 1)
-        correction = jnp.sqrt(1 - B2**count)
+        correction = jnp.sqrt(-jnp.expm1(count * math.log(B2)))  # 1 - B2**count would lose three digits
         step = learning_rate * correction / (1 - B1**count) + after_backward
         changes = jax.tree.map(lambda m, v: -step * m / (jnp.sqrt(v) + EPSILON * correction), mu, nu)
         return changes, (optax.ScaleByAdamState(count, mu, nu), *state[1:])
