@@ -47,7 +47,7 @@ _PHOTOS = {
     "run.evaluation_rows": 1000,
     "run.checkpoint_seconds": 300.0,
 }
-_CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000}
+_CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000, "mixture.threshold": 0.05}
 _CIFAR100 = _PHOTOS | {"stream.dataset": "cifar100", "stream.classes_per_task": 5, "memory": 5000}
 _MINI_IMAGENET = _CIFAR100 | {"stream.dataset": "mini_imagenet", "stream.image_size": 84, "memory": 10_000}
 _FUZZY = {"stream.order": "fuzzy"}
