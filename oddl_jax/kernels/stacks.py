@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from oddl_jax.kernels import devices
@@ -54,13 +55,12 @@ def padded_size(count: int) -> int:
     return 1 << max(count - 1, 7).bit_length()
 
 
-_stack_leaves = jax.jit(lambda items: jax.tree.map(lambda *leaves: jnp.stack(leaves), *items))
-
-
 def stack(items: Sequence[Any], size: int | None = None) -> Stack:
-    """Stacks and pads `items`. `size` says how many are real, if not all."""
+    """Stacks and pads `items`, outside jit. `size` says how many are real, if not all."""
     padded = [*items, *[items[0]] * (padded_size(len(items)) - len(items))]
-    return Stack(_stack_leaves(padded), jnp.asarray(len(items) if size is None else size, jnp.int32))
+    # On the host: compiling a concatenation for every leaf takes longer than all of a run's copying.
+    leaves = jax.tree.map(lambda *same: np.stack(same), *padded)
+    return jax.device_put(Stack(leaves, np.int32(len(items) if size is None else size)))
 
 
 def map_stack(function: Callable[..., Any], experts: Stack, *per_expert: Any, batched: bool | None = None) -> Any:
