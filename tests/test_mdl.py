@@ -8,7 +8,7 @@ from scipy import stats
 from oddl_jax import OddlError, solve_analogies
 from oddl_jax.data.drift_sets import GENERATORS
 from oddl_jax.learners.interface import Batch
-from oddl_jax.learners.mdl import letter_rules, probabilistic, prototypes
+from oddl_jax.learners.mdl import letter_rules, members, probabilistic, prototypes
 from oddl_jax.learners.mdl.family import PRECISION, real_bits
 from oddl_jax.run.evaluation import score_prequential
 
@@ -109,6 +109,22 @@ def test_the_active_algorithm_reuses_a_stored_model_when_its_concept_returns(fam
     predicted, names, _ = run("mdl_active", x, y, mdl__family=family, mdl__association="all")
     assert names[399] not in names[:200] and names[405] in names[:200]
     assert (predicted == y)[4030:4130].mean() > 0.9
+
+
+@pytest.mark.parametrize(("length", "hands"), list(zip(members.WINDOWS, members.NEIGHBOURS, strict=True)))
+@pytest.mark.parametrize("filled", [3, 2000])
+def test_the_nearest_of_each_hand_against_float64(length, hands, filled):
+    rng = np.random.default_rng(0)
+    distances = np.where(np.arange(length) < filled, 10 ** rng.uniform(-6, 6, length), np.inf)
+    distances[1] = 0
+    found = np.asarray(members.nearest_of_each_hand(jnp.array(distances), hands))
+    np.testing.assert_array_equal(found % hands, np.arange(hands))
+    np.testing.assert_allclose(distances[found], distances.reshape(-1, hands).min(0), rtol=1e-5)
+
+
+def test_the_wave_is_near_the_cosine():
+    angles = np.linspace(-200, 200, 10_001)
+    np.testing.assert_allclose(members.wave(jnp.array(angles)), np.cos(angles), atol=0.021)
 
 
 def test_the_mixture_copes_with_many_classes_wide_rows_and_unordered_labels():

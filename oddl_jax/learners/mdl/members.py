@@ -12,7 +12,7 @@ from oddl_jax.learners.interface import Batch
 from oddl_jax.learners.mdl import probabilistic
 
 WINDOWS = (50, 300, 2000)
-NEIGHBOURS = (8, 16, 32)
+NEIGHBOURS = (10, 20, 40)  # each divides its window
 METRIC_RATE = 0.01
 RATES = (0.005, 0.03, 0.15, 0.6)
 RANDOM_FEATURES = 128
@@ -56,28 +56,42 @@ class Window(NamedTuple):
     log_relevance: Array  # (D,)
 
 
+def nearest_of_each_hand(distances: Array, hands: int) -> Array:
+    """Deals distances (W,), none negative, into `hands` in turn. Gives the place of each hand's least: (hands,).
+
+    This finds most of the true nearest, and always the very nearest, far sooner than sorting.
+    """
+    dealt = distances.reshape(-1, hands)
+    # Such floats order as their bits do. With the place in the last bits, a plain minimum is a vectorised argmin.
+    last_bits = (1 << (len(dealt) - 1).bit_length()) - 1
+    keys = dealt.view(jnp.int32) & ~last_bits | jnp.arange(len(dealt))[:, None]
+    return (keys.min(0) & last_bits) * hands + jnp.arange(hands)
+
+
 def neighbours(features: int, classes: int) -> Members:
     """A broad and a sharp vote in each window, under feature weights that descend the code length."""
     size = WINDOWS[-1]
+    in_window = np.repeat(np.eye(len(WINDOWS), dtype=np.float32), NEIGHBOURS, 1)
 
-    def vote(distances: Array, labels: Array, sharpness: float) -> Array:
-        nearest = distances[0]
-        weights = jnp.where(distances < 1e20, ((nearest + 1e-3) / (distances + 1e-3)) ** sharpness, 0)
-        votes = weighted_sum(weights, jax.nn.one_hot(labels, classes))
-        return votes / (votes.sum() + 1e-9)
+    def search(window: Window, distances: Array, length: int, count: int) -> Array:
+        if length == size:
+            return nearest_of_each_hand(distances, count)
+        slots = (window.rows - 1 - jnp.arange(length)) % size
+        return slots[nearest_of_each_hand(distances[slots], count)]
 
-    def predict(window: Window, context: Context) -> tuple[Array, Array]:
+    def predict(window: Window, context: Context) -> tuple[Array, tuple[Array, Array]]:
         relevance = features * jax.nn.softmax(window.log_relevance)
         distances = relevance @ jnp.square(window.x - context.x[:, None])
-        distances = jnp.where(jnp.arange(size) < window.rows, distances, 1e30)
-        votes = []
-        for length, count in zip(WINDOWS, NEIGHBOURS, strict=True):
-            slots = (window.rows - 1 - jnp.arange(length)) % size
-            closeness, found = jax.lax.top_k(-distances[slots], count)
-            votes += [vote(-closeness, window.y[slots[found]], sharpness) for sharpness in (0.5, 3.0)]
-        return jnp.stack(votes), slots[found]
+        distances = jnp.where(jnp.arange(size) < window.rows, distances, jnp.inf)
+        found = jnp.concatenate([search(window, distances, *pair) for pair in zip(WINDOWS, NEIGHBOURS, strict=True)])
+        closeness = 1 / (distances[found] + 1e-3)
+        weights = in_window[:, None] * jnp.stack([jnp.sqrt(closeness), closeness**3])
+        votes = weighted_sum(weights.reshape(-1, len(found)), jax.nn.one_hot(window.y[found], classes))
+        votes /= votes.sum(1, keepdims=True) + 1e-30
+        return votes, (found[-NEIGHBOURS[-1] :], votes)
 
-    def learn(window: Window, context: Context, nearest: Array, y: Array) -> Window:
+    def learn(window: Window, context: Context, reused: tuple[Array, Array], y: Array) -> Window:
+        nearest, votes = reused
         gaps, agree = jnp.square(window.x[:, nearest] - context.x[:, None]), y[window.y[nearest]]
 
         def nats(log_relevance: Array) -> Array:
@@ -88,7 +102,7 @@ def neighbours(features: int, classes: int) -> Members:
         log_relevance = jnp.clip(0.9999 * window.log_relevance - METRIC_RATE * features**0.5 * slope, -3, 3)
         slot = window.rows % size
         # Adding this zero makes the writes wait for the reads. Otherwise XLA copies the window, twice a row.
-        after_reads = 0 * log_relevance[0]
+        after_reads = 0 * (log_relevance[0] + votes[0, 0])
         return Window(
             window.x.at[:, slot].set(context.x + after_reads),
             window.y.at[slot].set((y + after_reads).argmax()),
@@ -157,6 +171,13 @@ def transitions(classes: int) -> Members:
     return Members(("label transitions",), lambda: jnp.zeros((classes, classes)), predict, learn)
 
 
+def wave(angle: Array) -> Array:
+    """The cosine to about 0.02, as a cubic, which vectorises."""
+    turns = angle / (2 * np.pi)
+    half_turns = 2 * jnp.abs(turns - jnp.floor(turns + 0.5))
+    return 1 - half_turns**2 * (6 - 4 * half_turns)
+
+
 def standard_members(features: int, classes: int, previous_label: bool) -> list[Members]:
     # RandomState's stream is frozen by NumPy, and stored weights depend on these draws.
     planes = np.random.RandomState(0).normal(size=(RANDOM_FEATURES, features + 1)).astype(np.float32)
@@ -170,9 +191,7 @@ def standard_members(features: int, classes: int, previous_label: bool) -> list[
         return jnp.concatenate([plain(context), context.change, context.previous * previous_label])
 
     def curved(context: Context) -> Array:
-        return jnp.concatenate(
-            [plain(context) / max(features / 10, 1) ** 0.5, jnp.cos(2 * planes @ plain(context)) / 2]
-        )
+        return jnp.concatenate([plain(context) / max(features / 10, 1) ** 0.5, wave(2 * planes @ plain(context)) / 2])
 
     return [
         neighbours(features, classes),
