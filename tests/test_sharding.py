@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
+import time
 
 import filelock
 import numpy as np
@@ -12,6 +14,7 @@ from helpers import ODDL, ROOT, SMALL_FLAGS, oddl, results
 
 import oddl_jax
 from oddl_jax.data import image_sets
+from oddl_jax.run import processes
 
 pytestmark = pytest.mark.slow
 COMMON = [
@@ -41,11 +44,11 @@ def launch(arguments, devices, **variables):
     )
 
 
-def wait_for(*processes, status=0):
+def wait_for(*launched, status=0):
     try:
-        assert [process.wait(timeout=400) for process in processes] == [status] * len(processes)
+        assert [process.wait(timeout=400) for process in launched] == [status] * len(launched)
     finally:
-        for process in processes:
+        for process in launched:
             process.kill()
 
 
@@ -87,8 +90,23 @@ def launch_two(workdir):
     return [launch(arguments, 1, ODDL_NUM_PROCESSES="2", ODDL_PROCESS_ID=index) for index in "01"]
 
 
-def test_two_processes(alone, tmp_path):
+def test_two_processes_stop_save_and_resume_together(alone, tmp_path):
+    first, second = launch_two(tmp_path)
+    while first.poll() is None and not any(tmp_path.glob("checkpoints/[0-9]*.json")):
+        time.sleep(0.02)
+    second.terminate()
+    wait_for(first, second, status=128 + signal.SIGTERM)
     wait_for(*launch_two(tmp_path))
+    writers = {path.name for path in tmp_path.glob("checkpoints/state-*/ocdbt.process_*")}
+    assert writers == {"ocdbt.process_0", "ocdbt.process_1"}
+    assert_equal_within_rounding(tmp_path, alone / "gate")
+
+
+def test_the_first_process_saves_alone_when_the_states_differ(alone, tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "sharing_a_run", lambda: True)
+    monkeypatch.setattr(processes, "all_agree", lambda text: False)
+    monkeypatch.delattr(processes, "replicated")
+    assert oddl(*RUNS["gate"], f"--workdir={tmp_path}") == 0
     assert_equal_within_rounding(tmp_path, alone / "gate")
 
 

@@ -5,6 +5,7 @@ one before it whole. A frozen expert's content never changes, so it is written o
 """
 
 import concurrent.futures
+import functools
 import hashlib
 import importlib
 import json
@@ -27,6 +28,7 @@ from oddl_jax.spec import Spec
 FORMAT_VERSION = 1
 KEPT = 2
 Arrays = dict[str, np.ndarray]
+Store = Callable[[str, Arrays], str]  # (kind, arrays) -> the name of their folder
 
 
 def check_version(stored: dict[str, Any], path: Path) -> None:
@@ -64,14 +66,24 @@ def _seal(manifest: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def _orbax() -> Any:
-    """A checkpointer for this process alone: every process holds the whole state."""
+def _orbax(together: bool = False) -> Any:
+    """A checkpointer for all processes together, or for this one alone."""
     import orbax.checkpoint as ocp
 
-    me = jax.process_index()
-    options = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me}, barrier_sync_key_prefix="oddl")
+    me, options = jax.process_index(), ocp.options.MultiprocessingOptions()
+    if not together:
+        options = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix="oddl")
     handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=options)
     return ocp.Checkpointer(handler, multiprocessing_options=options)
+
+
+def _read_arrays(folder: Path) -> Arrays:
+    """As NumPy arrays, whatever devices wrote them."""
+    import orbax.checkpoint as ocp
+
+    reader = _orbax()
+    as_numpy = dict.fromkeys(reader.metadata(folder).item_metadata.tree, ocp.RestoreArgs(restore_type=np.ndarray))
+    return {name: np.asarray(value) for name, value in reader.restore(folder, restore_args=as_numpy).items()}
 
 
 class Checkpoints:
@@ -89,10 +101,11 @@ class Checkpoints:
         self._writer.submit(importlib.import_module, "orbax.checkpoint")
 
     def save(self, trainer: Trainer, extra: dict[str, Any]) -> None:
-        """Copies the state, and writes it in the background. `extra` is any JSON that belongs with it."""
+        """Copies the state, and writes it in the background. `extra` is any JSON that belongs with it.
+
+        Processes that share a run must all call this. They write together, and return when it is done.
+        """
         self.wait()
-        if not processes.is_leader():
-            return
         state = trainer.state
         manifest = {
             "format_version": FORMAT_VERSION,
@@ -105,7 +118,12 @@ class Checkpoints:
         }
         changing = _flatten({"live": state.live, "cache": state.cache, "waiting": trainer.waiting})
         path = self.folder / f"{trainer.samples_seen:012d}.json"
-        self._saving = self._writer.submit(self._write, path, json.loads(json.dumps(manifest)), changing, state.frozen)
+        write = functools.partial(self._write, path, json.loads(json.dumps(manifest)), changing, state.frozen)
+        if processes.sharing_a_run():
+            write(self._store_together)  # its barriers would cross those of the training if it had its own thread
+            processes.anyone(False)
+        elif processes.is_leader():
+            self._saving = self._writer.submit(write, self._store_alone)
 
     def wait(self) -> None:
         saving, self._saving = self._saving, None
@@ -151,17 +169,28 @@ class Checkpoints:
         )
         return OddlError(f"the checkpoint in {self.folder} is damaged: {cause}. Nothing was changed. {remedy}")
 
-    def _write(self, path: Path, manifest: dict[str, Any], changing: Arrays, frozen: tuple) -> None:
+    def _write(self, path: Path, manifest: dict[str, Any], changing: Arrays, frozen: tuple, store: Store) -> None:
         names = {id(entry): name for entry, name in self._written}
-        self._written = [(entry, names.get(id(entry)) or self._store("expert", _flatten(entry))) for entry in frozen]
-        manifest |= {"state": self._store("state", changing), "frozen": [name for _, name in self._written]}
-        write_json(path, manifest | {"seal": _seal(manifest)})
-        self._sweep()
+        self._written = [(entry, names.get(id(entry)) or store("expert", _flatten(entry))) for entry in frozen]
+        manifest |= {"state": store("state", changing), "frozen": [name for _, name in self._written]}
+        if processes.is_leader():
+            write_json(path, manifest | {"seal": _seal(manifest)})
+            self._sweep()
 
-    def _store(self, kind: str, arrays: Arrays) -> str:
+    def _store_alone(self, kind: str, arrays: Arrays) -> str:
         name = f"{kind}-{_digest(arrays)}"
-        if name not in self._listed():
+        if processes.is_leader() and name not in self._listed():
             _orbax().save(self.folder / name, arrays, force=True)
+        return name
+
+    def _store_together(self, kind: str, arrays: Arrays) -> str:
+        """Orbax's multi-host save: each process writes a slice of each array."""
+        name = f"{kind}-{_digest(arrays)}"
+        if not processes.all_agree(name):  # unlike machines may round differently, and their slices would not match
+            return self._store_alone(kind, arrays)
+        if processes.anyone(name not in self._listed()):
+            with jax.set_mesh(None):
+                _orbax(together=True).save(self.folder / name, processes.replicated(arrays), force=True)
         return name
 
     def _listed(self) -> set[str]:
@@ -179,7 +208,7 @@ class Checkpoints:
 
     def _read(self, name: str) -> Arrays:
         try:
-            arrays = {key: np.asarray(value) for key, value in _orbax().restore(self.folder / name).items()}
+            arrays = _read_arrays(self.folder / name)
         except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged folder
             raise self.damaged(f"{name} cannot be read ({type(error).__name__})") from error
         if not name.endswith(_digest(arrays)):

@@ -1,4 +1,4 @@
-"""Running on several devices and processes. Each process computes the same state; the first writes it."""
+"""Running on several devices and processes. Each process computes the same state; the first writes the logs."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels.devices import AXIS
+from oddl_jax.kernels.devices import AXIS, device_count
 
 
 def join(coordinator: str | None) -> None:
@@ -47,19 +47,45 @@ def all_devices(enabled: bool) -> contextlib.AbstractContextManager[Any]:
     """A context in which kernels spread their work over every device of every process."""
     if not enabled or jax.device_count() == 1:
         return contextlib.nullcontext()
-    return jax.set_mesh(jax.sharding.Mesh(np.array(jax.devices()), (AXIS,)))
+    return jax.set_mesh(_mesh())
+
+
+def _mesh() -> jax.sharding.Mesh:
+    return jax.sharding.Mesh(np.array(jax.devices()), (AXIS,))
+
+
+def sharing_a_run() -> bool:
+    """Whether the mesh in force reaches past this process."""
+    return device_count() > jax.local_device_count()
+
+
+def replicated(tree: Any) -> Any:
+    """Host arrays that are the same in every process, as arrays of all devices."""
+    everywhere = jax.NamedSharding(_mesh(), jax.sharding.PartitionSpec())
+    return jax.make_array_from_process_local_data(everywhere, tree)
 
 
 def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def _from_each(value: np.ndarray) -> np.ndarray:
+    """(processes, *value.shape). All must call it, so it is also a barrier."""
+    if jax.process_count() == 1:
+        return value[None]
+    with jax.set_mesh(None):
+        return multihost_utils.process_allgather(value)
+
+
 def anyone(flag: bool) -> bool:
     """Whether the flag is set in any process. All must call it, so it is also a barrier."""
-    if jax.process_count() == 1:
-        return flag
-    with jax.set_mesh(None):
-        return bool(multihost_utils.process_allgather(np.array(flag)).any())
+    return bool(_from_each(np.array(flag)).any())
+
+
+def all_agree(text: str) -> bool:
+    """Whether every process gives this text. All must give one of the same length."""
+    letters = np.frombuffer(text.encode(), np.uint8)
+    return bool((_from_each(letters) == letters).all())
 
 
 @contextlib.contextmanager

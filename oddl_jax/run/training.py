@@ -249,7 +249,8 @@ class _Run:
 
     def _save_or_stop(self, event: bool, stops: list[int]) -> None:
         stopping = processes.anyone(bool(stops))
-        if event or stopping or time.monotonic() - self.last_save >= self.config.run.checkpoint_seconds:
+        overdue = time.monotonic() - self.last_save >= self.config.run.checkpoint_seconds
+        if stopping or processes.anyone(event or overdue):
             self._save()
         if stopping:
             self.folder.checkpoints.wait()
