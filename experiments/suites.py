@@ -31,7 +31,9 @@ TABLE2 = _quoted(
         "shuffled": (None, None, None),
     },
 )
-TABLE2[setup("split_cifar10", "oddl_s2", {"mixture.threshold": 0.05, "expert.width": 8})] = 53.68
+TABLE2 |= {
+    setup("split_cifar10", "oddl_s2", {"mixture.threshold": value, "expert.width": 8}): 53.68 for value in (0.05, 0.2)
+}
 TABLE2 |= {
     setup(config, "replay", {"expert.width": 8}): TABLE2[setup(config, "replay")]
     for config in ("split_cifar10", "split_cifar100")

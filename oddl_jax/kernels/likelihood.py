@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from oddl_jax.kernels.stacks import even_block
+
 LogLikelihood = Callable[[Array], Array]
 """z (S, N, L) -> log p(x | z), (S, N), for the N rows at hand."""
 
@@ -46,7 +48,7 @@ def iwelbo(log_likelihood: LogLikelihood, mean: Array, log_scale: Array, noise: 
         return jax.nn.logsumexp(log_likelihood(z) + (0.5 * (some_noise**2 - z**2) + log_scale).sum(-1), 0)
 
     samples = len(noise)
-    at_once = max(n for n in range(1, SAMPLES_AT_ONCE + 1) if samples % n == 0)
+    at_once = even_block(samples, SAMPLES_AT_ONCE)
     if at_once == samples:
         return log_total_weight(noise) - math.log(samples)
     totals = lax.map(log_total_weight, noise.reshape(-1, at_once, *noise.shape[1:]))

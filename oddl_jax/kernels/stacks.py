@@ -55,12 +55,17 @@ def padded_size(count: int) -> int:
     return 1 << max(count - 1, 7).bit_length()
 
 
+def even_block(count: int, limit: int) -> int:
+    """The largest size up to `limit`, and at least 1, that cuts `count` into equal blocks."""
+    return max(size for size in range(1, max(limit, 1) + 1) if count % size == 0)
+
+
 def stack(items: Sequence[Any], size: int | None = None) -> Stack:
     """Stacks and pads `items`, outside jit. `size` says how many are real, if not all."""
     padded = [*items, *[items[0]] * (padded_size(len(items)) - len(items))]
     # On the host: compiling a concatenation for every leaf takes longer than all of a run's copying.
     leaves = jax.tree.map(lambda *same: np.stack(same), *padded)
-    return jax.device_put(Stack(leaves, np.int32(len(items) if size is None else size)))
+    return Stack(*jax.device_put((leaves, np.int32(len(items) if size is None else size))))
 
 
 def map_stack(function: Callable[..., Any], experts: Stack, *per_expert: Any, batched: bool | None = None) -> Any:

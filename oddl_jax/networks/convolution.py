@@ -11,12 +11,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from oddl_jax.kernels.stacks import even_block
+
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 PIXELS_AT_ONCE = 1024  # their shifted copies fit a core's cache
 
 
 def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
-    layout = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=layout)
+    return lax.conv_general_dilated(x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=LAYOUT)
 
 
 def _taps(x: Array, offsets: list[tuple[int, int]], stride: int = 1) -> Array:
@@ -33,7 +35,7 @@ def _taps(x: Array, offsets: list[tuple[int, int]], stride: int = 1) -> Array:
 def _kernel_gradient(x: Array, upstream: Array) -> Array:
     """All nine taps from one product: x shifted three ways down, against `upstream` shifted three ways across."""
     rows, height, width, inputs = x.shape
-    at_once = max(n for n in range(1, max(PIXELS_AT_ONCE // (height * width), 1) + 1) if rows % n == 0)
+    at_once = even_block(rows, PIXELS_AT_ONCE // (height * width))
 
     def add(total: Array, images: tuple[Array, Array]) -> tuple[Array, None]:
         down, across = _taps(images[0], [(0, 1), (1, 1), (2, 1)]), _taps(images[1], [(1, 2), (1, 1), (1, 0)])
@@ -70,9 +72,7 @@ def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Ar
     rows, height, width, outputs = upstream.shape
     cells = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(2, 2, 2, 2, -1, outputs)[::-1, :, ::-1]
     cells = lax.optimization_barrier(cells.transpose(0, 2, 5, 1, 3, 4).reshape(2, 2, outputs, -1))
-    spread = lax.conv_general_dilated(
-        upstream, cells, (1, 1), ((0, 1), (0, 1)), dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+    spread = lax.conv_general_dilated(upstream, cells, (1, 1), ((0, 1), (0, 1)), dimension_numbers=LAYOUT)
     spread = spread.reshape(rows, height, width, 2, -1).swapaxes(2, 3).reshape(rows, 2 * height, 2 * width, -1)
     patches = _taps(x, [(down, across) for down in range(3) for across in range(3)], 2)
     kernel_gradient = patches.T @ upstream.reshape(-1, outputs)

@@ -85,7 +85,7 @@ def neighbours(features: int, classes: int) -> Members:
         distances = jnp.where(jnp.arange(size) < window.rows, distances, jnp.inf)
         found = jnp.concatenate([search(window, distances, *pair) for pair in zip(WINDOWS, NEIGHBOURS, strict=True)])
         closeness = 1 / (distances[found] + 1e-3)
-        weights = in_window[:, None] * jnp.stack([jnp.sqrt(closeness), closeness**3])
+        weights = jnp.stack([jnp.sqrt(closeness), closeness**3]) * in_window[:, None]
         votes = weighted_sum(weights.reshape(-1, len(found)), jax.nn.one_hot(window.y[found], classes))
         votes /= votes.sum(1, keepdims=True) + 1e-30
         return votes, (found[-NEIGHBOURS[-1] :], votes)
@@ -191,7 +191,9 @@ def standard_members(features: int, classes: int, previous_label: bool) -> list[
         return jnp.concatenate([plain(context), context.change, context.previous * previous_label])
 
     def curved(context: Context) -> Array:
-        return jnp.concatenate([plain(context) / max(features / 10, 1) ** 0.5, wave(2 * planes @ plain(context)) / 2])
+        return jnp.concatenate(
+            [plain(context) / max(features / 10, 1) ** 0.5, wave(jnp.dot(2 * planes, plain(context))) / 2]
+        )
 
     return [
         neighbours(features, classes),
