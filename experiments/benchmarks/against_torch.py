@@ -24,6 +24,7 @@ from oddl_jax.settings import ExpertSettings, MixtureSettings
 from oddl_jax.spec import Spec
 
 TURNS = 5
+OUR_RUNS = ("replay", "oddl_s2", "oddl_s2 --set=expert.minibatch=32")
 Work = Callable[[], Any]
 
 
@@ -31,7 +32,7 @@ def whole_process(peer_python: str) -> dict[str, Any]:
     data_dir = sources.resolve_data_dir(None)
     image_sets.load("mnist", data_dir)
     measured: dict[str, Any] = {
-        method: cold_and_warm(["--config=split_mnist", f"--method={method}"]) for method in ("replay", "oddl_s2")
+        run: cold_and_warm(["--config=split_mnist", *f"--method={run}".split()]) for run in OUR_RUNS
     }
     peer, printed = timed_process(
         [peer_python, "-m", "experiments.benchmarks.peer_avalanche", str(data_dir / "mnist.npz")]
