@@ -96,7 +96,7 @@ def neighbours(features: int, classes: int) -> Members:
 
         def nats(log_relevance: Array) -> Array:
             distances = weighted_sum(features * jax.nn.softmax(log_relevance), gaps) + 1e-3
-            return -jnp.log((jax.nn.softmax(-2 * jnp.log(distances)) * agree).sum() + 0.05)
+            return -jnp.log(jnp.average(agree, weights=distances**-2) + 0.05)
 
         slope = jnp.clip(jax.grad(nats)(window.log_relevance), -1, 1) * (window.rows > 2 * len(nearest))
         log_relevance = jnp.clip(0.9999 * window.log_relevance - METRIC_RATE * features**0.5 * slope, -3, 3)
