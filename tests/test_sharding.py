@@ -17,6 +17,7 @@ from oddl_jax.data import image_sets
 from oddl_jax.run import processes
 
 pytestmark = pytest.mark.slow
+PATIENCE = 400  # seconds
 COMMON = [
     "train",
     "--quiet",
@@ -46,7 +47,7 @@ def launch(arguments, devices, **variables):
 
 def wait_for(*launched, status=0):
     try:
-        assert [process.wait(timeout=400) for process in launched] == [status] * len(launched)
+        assert [process.wait(timeout=PATIENCE) for process in launched] == [status] * len(launched)
     finally:
         for process in launched:
             process.kill()
@@ -92,7 +93,8 @@ def launch_two(workdir):
 
 def test_two_processes_stop_save_and_resume_together(alone, tmp_path):
     first, second = launch_two(tmp_path)
-    while first.poll() is None and not any(tmp_path.glob("checkpoints/[0-9]*.json")):
+    deadline = time.monotonic() + PATIENCE
+    while first.poll() is None and time.monotonic() < deadline and not any(tmp_path.glob("checkpoints/[0-9]*.json")):
         time.sleep(0.02)
     second.terminate()
     wait_for(first, second, status=128 + signal.SIGTERM)

@@ -60,7 +60,7 @@ def _river(values: dict[str, Any]) -> str:
             name,
             f"{run['accuracy']:.2f}",
             f"{run['rows_per_second']:,.0f}",
-            f"{run['rows_per_second'] / runs['ARF']['rows_per_second']:.1f}×",
+            "–" if name.endswith("times over") else f"{run['rows_per_second'] / runs['ARF']['rows_per_second']:.1f}×",
             f"{run['compile_seconds']:.1f}" if "compile_seconds" in run else "–",
             f"{run['state_bytes']:,}" if "state_bytes" in run else "–",
         ]

@@ -5,7 +5,6 @@ one before it whole. A frozen expert's content never changes, so it is written o
 """
 
 import concurrent.futures
-import functools
 import hashlib
 import importlib
 import json
@@ -106,7 +105,7 @@ class Checkpoints:
         Processes that share a run must all call this. They write together, and return when it is done.
         """
         self.wait()
-        state = trainer.state
+        state, frozen = trainer.state, trainer.state.frozen
         manifest = {
             "format_version": FORMAT_VERSION,
             "shape": list(trainer.spec.shape),
@@ -118,12 +117,15 @@ class Checkpoints:
         }
         changing = _flatten({"live": state.live, "cache": state.cache, "waiting": trainer.waiting})
         path = self.folder / f"{trainer.samples_seen:012d}.json"
-        write = functools.partial(self._write, path, json.loads(json.dumps(manifest)), changing, state.frozen)
-        if processes.sharing_a_run():
-            write(self._store_together)  # its barriers would cross those of the training if it had its own thread
-            processes.anyone(False)
+        if processes.sharing_a_run():  # not in the background, where its barriers would cross those of the training
+            manifest |= self._store_all(self._store_together, changing, frozen)
+            with processes.failing_together("save the checkpoint"):
+                self._commit(path, manifest)
         elif processes.is_leader():
-            self._saving = self._writer.submit(write, self._store_alone)
+            manifest = json.loads(json.dumps(manifest))  # the trainer's lists go on changing
+            self._saving = self._writer.submit(
+                lambda: self._commit(path, manifest | self._store_all(self._store_alone, changing, frozen))
+            )
 
     def wait(self) -> None:
         saving, self._saving = self._saving, None
@@ -169,10 +171,13 @@ class Checkpoints:
         )
         return OddlError(f"the checkpoint in {self.folder} is damaged: {cause}. Nothing was changed. {remedy}")
 
-    def _write(self, path: Path, manifest: dict[str, Any], changing: Arrays, frozen: tuple, store: Store) -> None:
+    def _store_all(self, store: Store, changing: Arrays, frozen: tuple) -> dict[str, Any]:
+        """The manifest's names of folders."""
         names = {id(entry): name for entry, name in self._written}
         self._written = [(entry, names.get(id(entry)) or store("expert", _flatten(entry))) for entry in frozen]
-        manifest |= {"state": store("state", changing), "frozen": [name for _, name in self._written]}
+        return {"state": store("state", changing), "frozen": [name for _, name in self._written]}
+
+    def _commit(self, path: Path, manifest: dict[str, Any]) -> None:
         if processes.is_leader():
             write_json(path, manifest | {"seal": _seal(manifest)})
             self._sweep()
@@ -184,11 +189,13 @@ class Checkpoints:
         return name
 
     def _store_together(self, kind: str, arrays: Arrays) -> str:
-        """Orbax's multi-host save: each process writes a slice of each array."""
+        """Orbax's multi-host save: the processes share the writing of the arrays that Orbax can split."""
         name = f"{kind}-{_digest(arrays)}"
         if not processes.all_agree(name):  # unlike machines may round differently, and their slices would not match
-            return self._store_alone(kind, arrays)
-        if processes.anyone(name not in self._listed()):
+            with processes.failing_together("save the checkpoint"):
+                return self._store_alone(kind, arrays)
+        # Only the leader's view counts: on a network file system, another's may lack the newest manifest.
+        if processes.anyone(processes.is_leader() and name not in self._listed()):
             with jax.set_mesh(None):
                 _orbax(together=True).save(self.folder / name, processes.replicated(arrays), force=True)
         return name

@@ -18,6 +18,7 @@ def join(coordinator: str | None) -> None:
     """Joins other processes: "auto" on a TPU pod or Slurm, else HOST:PORT with two environment variables."""
     if not coordinator:
         return
+    jax.config.update("jax_enable_preemption_service", False)  # it would swallow a SIGTERM during loading
     if coordinator == "auto":
         try:
             jax.distributed.initialize()
@@ -89,7 +90,7 @@ def all_agree(text: str) -> bool:
 
 
 @contextlib.contextmanager
-def failing_together() -> Iterator[None]:
+def failing_together(purpose: str) -> Iterator[None]:
     """If the block fails in one process it fails in all, so that none is left waiting."""
     try:
         yield
@@ -97,4 +98,4 @@ def failing_together() -> Iterator[None]:
         anyone(True)
         raise
     if anyone(False):
-        raise OddlError("another process could not start this run. Its message says why")
+        raise OddlError(f"another process could not {purpose}. Its message says why")

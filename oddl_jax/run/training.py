@@ -50,7 +50,7 @@ def train(
     """Runs `config` in `workdir`, resuming if it holds this run, and returns the content of `results.json`."""
     started, config, folder = time.monotonic(), resolve_method(config), Workdir(Path(workdir))
     with contextlib.ExitStack() as held:
-        with processes.failing_together():
+        with processes.failing_together("start this run"):
             parent = _finished_run(Workdir(Path(continue_from)), folder, config) if continue_from else None
             stream = _open_stream(config, data_dir, parent)
             data = {
