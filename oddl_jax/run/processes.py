@@ -31,6 +31,9 @@ def join(coordinator: str | None) -> None:
         jax.distributed.initialize(
             coordinator, count, index, cluster_detection_method="deactivate", coordinator_bind_address=coordinator
         )
+    if jax.default_backend() == "cpu":
+        # Only the first process finds its code in the cache. With JAX 0.12 it then deadlocks against the others.
+        jax.config.update("jax_enable_compilation_cache", False)
     # The first collective waits only 30 seconds for the others, so it must come before any slow loading.
     anyone(False)
 
