@@ -34,10 +34,6 @@ TABLE2 = _quoted(
 TABLE2 |= {
     setup("split_cifar10", "oddl_s2", {"mixture.threshold": value, "expert.width": 8}): 53.68 for value in (0.05, 0.2)
 }
-TABLE2 |= {
-    setup(config, "replay", {"expert.width": 8}): TABLE2[setup(config, "replay")]
-    for config in ("split_cifar10", "split_cifar100")
-}
 TABLE3 = _quoted(
     "permuted_mnist split_mini_imagenet", {"oddl": (82.33, 27.45), "oddl_s": (83.56, 28.68), "oddl_s2": (85.26, 30.03)}
 )
@@ -58,6 +54,7 @@ TABLE5 = {
         {"vae_replay": (-144.17, -276.60, -240.02, -239.42), "oddl_u": (-102.16, -229.42, -170.13, -164.26)},
     ).items()
 }
+TABLE5[setup("density_fashion", "oddl_u", {"expert.importance_samples": 4})] = -229.42
 TABLE6 = _quoted(
     "split_mnist split_cifar10 split_cifar100",
     {"oddl": (94.85, 51.48, 26.20), "oddl_random": (95.12, 51.68, 20.23), "oddl_s": (95.75, 52.69, 27.21)},

@@ -24,19 +24,22 @@ from oddl_jax.settings import ExpertSettings, MixtureSettings
 from oddl_jax.spec import Spec
 
 TURNS = 5
-OUR_RUNS = ("replay", "oddl_s2", "oddl_s2 --set=expert.minibatch=32")
 Work = Callable[[], Any]
 
 
+def _our_runs() -> dict[str, Any]:
+    return {method: cold_and_warm(["--config=split_mnist", f"--method={method}"]) for method in ("replay", "oddl_s2")}
+
+
 def whole_process(peer_python: str) -> dict[str, Any]:
+    """Our runs are short enough to catch one slow spell, so each figure is the median of three around Avalanche's."""
     data_dir = sources.resolve_data_dir(None)
     image_sets.load("mnist", data_dir)
-    measured: dict[str, Any] = {
-        run: cold_and_warm(["--config=split_mnist", *f"--method={run}".split()]) for run in OUR_RUNS
-    }
+    before = _our_runs(), _our_runs()
     peer, printed = timed_process(
         [peer_python, "-m", "experiments.benchmarks.peer_avalanche", str(data_dir / "mnist.npz")]
     )
+    measured = jax.tree.map(lambda *values: statistics.median(values), *before, _our_runs())
     return measured | {"avalanche": peer | {"accuracy": float(printed.split()[-1])}}
 
 

@@ -35,10 +35,7 @@ def _avalanche(values: dict[str, Any]) -> str:
         return [name, f"{run['seconds']:.1f}", ratio, f"{run['accuracy']:.2f}", f"{run['peak_mb']:,.0f}"]
 
     ours = [
-        row(f"`{name}`, {cache} cache", run)
-        for name, runs in values.items()
-        if runs is not peer
-        for cache, run in runs.items()
+        row(f"`{name}`, {cache} cache", run) for name in ("replay", "oddl_s2") for cache, run in values[name].items()
     ]
     return markdown(
         ["Run", "Seconds", "Speed-up", "Accuracy", "Peak memory (MB)"], [row("Avalanche online replay", peer), *ours]
