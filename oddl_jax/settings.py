@@ -54,6 +54,13 @@ class StreamSettings(Section):
     target: str = setting("", "a table's label column (--target)")
     ignore: str = setting("", "a table's columns to leave out, separated by commas")
     categorical: str = setting("", "a table's columns to read as categories, separated by commas")
+    numeric: str = setting("", "a table's columns to read as numbers, separated by commas")
+    text: str = setting("", "a table's columns to read as free text, separated by commas")
+    dates: str = setting("", "a table's columns to read as dates, separated by commas")
+    date_order: str = setting("auto", "how a table writes 01/02/2024", among="auto day_first month_first")
+    header: bool = setting(True, "whether a table has a header; without one, columns are named 1, 2, ...")
+    encoding: str = setting("utf-8", "a text file's character encoding, such as cp1252")
+    sheet: str = setting("", "the sheet of an .xlsx file")
     decimal: str = setting("auto", "a table's decimal mark", among="auto point comma")
     image_size: int = setting(32, "larger images are shrunk to this longer side", low=4, high=256)
 
