@@ -6,9 +6,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from experiments import suites
-from experiments.records import Record, Setup
+from experiments.records import Record
 from experiments.tables import runs_of
 from oddl_jax.report import plots
+from oddl_jax.sweeps.plan import Setup
 
 
 def _panels(titles: list[str]) -> tuple[Figure, list[Axes]]:

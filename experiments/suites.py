@@ -1,6 +1,6 @@
 """The runs behind each table and figure of docs/results.md, and the published figures that they are set against."""
 
-from experiments.records import Setup
+from oddl_jax.sweeps.plan import Setup
 
 QUIET = {"run.evaluations": 0}  # no evaluations along the stream: they cost minutes on the larger sets
 _LARGE = ("cifar", "imagenet", "permuted")

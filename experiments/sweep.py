@@ -1,27 +1,25 @@
-"""Runs methods × seeds × settings, skips what is recorded, and prints means and standard deviations.
+"""Records the runs behind the docs, with their commits and hardware. For your own comparisons, see `oddl sweep`.
 
 python -m experiments.sweep --suite=table2
 python -m experiments.sweep --configs=split_mnist --methods=oddl,oddl_s --seeds=0,1,2 --vary=memory=500,2000
 """
 
-import concurrent.futures
 import itertools
 import json
-import os
-import queue
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import filelock
 from absl import app, flags
 
 from experiments import records
-from experiments.records import Record, Setup
+from experiments.records import Record
 from experiments.suites import SUITES
 from oddl_jax.errors import OddlError
 from oddl_jax.presets import get_config, resolve_method
+from oddl_jax.sweeps.launch import run_locally
+from oddl_jax.sweeps.plan import Setup, grid
+from oddl_jax.sweeps.table import markdown
 
 SUITE = flags.DEFINE_enum("suite", None, list(SUITES), "the runs behind one table or figure")
 CONFIGS = flags.DEFINE_list("configs", [], "configs to run; with --suite, only these")
@@ -34,6 +32,7 @@ KEEP = flags.DEFINE_boolean("keep", False, "keep each workdir after it is record
 DEVICES = flags.DEFINE_list("devices", [""], "one worker for each entry: a GPU's number, or `cpu`")
 PART = flags.DEFINE_string("part", "1/1", "I/N: only every Nth run, for one of N machines")
 CURVE_POINTS = 150
+TOO_LONG_TO_RECORD = ("classes", "precision_per_class", "recall_per_class", "confusion_matrix")
 
 
 def setups() -> list[Setup]:
@@ -47,24 +46,17 @@ def setups() -> list[Setup]:
         chosen = [
             Setup(config, method) for config in CONFIGS.value for method in METHODS.value or [get_config(config).method]
         ]
-    axes = [
-        [(key, value) for value in values.split(",")] for key, _, values in (axis.partition("=") for axis in VARY.value)
-    ]
-    varied = [setup.changed(dict(point)) for setup in chosen for point in itertools.product(*axes)]
+    varied = [setup.changed(point) for setup in chosen for point in grid(VARY.value)]
     for setup in varied:
-        resolve_method(
-            get_config(setup.config, dict(item.split("=", 1) for item in setup.settings) | {"method": setup.method})
-        )
+        resolve_method(get_config(setup.config, setup.changes))
     return varied
 
 
 def record_of(setup: Setup, seed: int, workdir: Path) -> Record:
     """The results, and for seed 0 the few curves that figures need."""
-    record = {
-        "command": setup.command(seed),
-        **records.provenance(),
-        **json.loads((workdir / "results.json").read_text()),
-    }
+    results = json.loads((workdir / "results.json").read_text())
+    record = {"command": setup.command(seed), **records.provenance()}
+    record |= {key: value for key, value in results.items() if key not in TOO_LONG_TO_RECORD}
     settings = json.loads((workdir / "config.json").read_text())["settings"]
     record |= {"updates": settings["expert.updates"], "threshold": settings["mixture.threshold"]}
     metrics = records.load(workdir / "metrics.jsonl")
@@ -79,28 +71,22 @@ def record_of(setup: Setup, seed: int, workdir: Path) -> Record:
     return record
 
 
-def run_one(setup: Setup, seed: int, devices: queue.Queue[str]) -> bool:
-    path, workdir, device = Path(RESULTS.value), Path(WORKDIRS.value) / setup.folder(seed), devices.get()
-    placement = {"": {}, "cpu": {"JAX_PLATFORMS": "cpu"}}.get(device, {"CUDA_VISIBLE_DEVICES": device})
-    try:
-        print(setup.command(seed), file=sys.stderr, flush=True)
-        command = [
-            sys.executable,
-            "-m",
-            "experiments.main",
-            *setup.arguments(seed),
-            f"--workdir={workdir}",
-            "--quiet",
-        ]
-        if subprocess.run(command, env=os.environ | placement, stdout=subprocess.DEVNULL).returncode:
-            return False
-    finally:
-        devices.put(device)
-    with filelock.FileLock(f"{path}.lock"), path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps(record_of(setup, seed, workdir), separators=(",", ":")) + "\n")
-    if not KEEP.value:
-        shutil.rmtree(workdir)
-    return True
+def run_and_record(jobs: list[tuple[Setup, int]], path: Path) -> bool:
+    """Whether all finished."""
+    workdirs = [Path(WORKDIRS.value) / setup.folder(seed) for setup, seed in jobs]
+    runs = [[*setup.arguments(seed), f"--workdir={to}"] for (setup, seed), to in zip(jobs, workdirs, strict=True)]
+    all_finished = True
+    for index, has_finished in run_locally(runs, DEVICES.value):
+        all_finished &= has_finished
+        if not has_finished:
+            continue
+        setup, seed = jobs[index]
+        record = record_of(setup, seed, workdirs[index])
+        with filelock.FileLock(f"{path}.lock"), path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(record, separators=(",", ":")) + "\n")
+        if not KEEP.value:
+            shutil.rmtree(workdirs[index])
+    return all_finished
 
 
 def summary(chosen: list[Setup], recorded: list[Record]) -> str:
@@ -120,33 +106,27 @@ def summary(chosen: list[Setup], recorded: list[Record]) -> str:
         ]
         for s, rs in found.items()
     ]
-    return records.markdown(["config", "method", "settings", "seeds", *keys], rows)
+    return markdown(["config", "method", "settings", "seeds", *keys], rows)
 
 
 def main(argv: list[str]) -> int:
     try:
-        chosen, seeds, (part, parts) = setups(), list(map(int, SEEDS.value)), map(int, PART.value.split("/"))
+        chosen = setups()
+        seeds = [int(seed) for seed in SEEDS.value]
+        part, parts = map(int, PART.value.split("/"))
     except (OddlError, ValueError) as error:
         raise app.UsageError(str(error)) from None
     if not chosen or len(argv) > 1 or not 1 <= part <= parts:
         raise app.UsageError("give --suite or --configs, and a --part such as 2/4")
-    path, devices = Path(RESULTS.value), queue.Queue[str]()
+    path = Path(RESULTS.value)
     path.parent.mkdir(parents=True, exist_ok=True)
-    for device in DEVICES.value:
-        devices.put(device)
-    done = {record["command"] for record in records.load(path)}
-    jobs = [
-        job for job in list(itertools.product(chosen, seeds))[part - 1 :: parts] if job[0].command(job[1]) not in done
-    ]
-    pool = concurrent.futures.ThreadPoolExecutor(len(DEVICES.value))
-    try:
-        succeeded = list(pool.map(lambda job: run_one(job[0], job[1], devices), jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    recorded = {record["command"] for record in records.load(path)}
+    share = list(itertools.product(chosen, seeds))[part - 1 :: parts]
+    all_finished = run_and_record([(setup, seed) for setup, seed in share if setup.command(seed) not in recorded], path)
     table = summary(chosen, records.load(path))
     path.with_suffix(".md").write_text(table + "\n", encoding="utf-8")
     print(table)
-    return int(not all(succeeded))
+    return int(not all_finished)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 import statistics
 
 from experiments import suites
-from experiments.records import Record, Setup, markdown, mean_and_deviation, select
+from experiments.records import Record, mean_and_deviation, select
+from oddl_jax.sweeps.plan import Setup
+from oddl_jax.sweeps.table import markdown
 
 
 def runs_of(records: list[Record], run: Setup) -> list[Record]:

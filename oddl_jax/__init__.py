@@ -16,7 +16,7 @@ _HOMES = {
     "get_config": "presets",
     "load": "model",
     "solve_analogies": "learners.mdl.analogies",
-    "train": "run.training",
+    "train": "run.experiment",
     "write_report": "report.page",
 }
 __all__ = list(_HOMES)

@@ -2,34 +2,41 @@
 
 import dataclasses
 import functools
-import shutil
-import tempfile
-from pathlib import Path
+import math
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from oddl_jax.data import arrays
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import Schema
 from oddl_jax.errors import OddlError
-from oddl_jax.learners.methods import make_learner
-from oddl_jax.run.predictor import CHUNK, Predictor
+from oddl_jax.files import PathLike
+from oddl_jax.kernels.chunks import CHUNK
+from oddl_jax.kernels.trees import is_traced
+from oddl_jax.run.ineffective import warn_of_ineffective_settings
+from oddl_jax.run.predictor import Predictor
 from oddl_jax.run.trainer import Progress, Trainer
-from oddl_jax.run.training import PathLike
 from oddl_jax.run.workdir import Workdir
 from oddl_jax.settings import Config
 from oddl_jax.spec import Spec
 
 NOVELTY_SAMPLES = 20
-_SAVED = "saved model"
 
 
 class Model:
-    """What `load` returns. Rows are arrays like those it was trained on."""
+    """What `load` returns. Rows are arrays like those it was trained on.
+
+    `predict_proba` and `score_samples` also work under `jax.jit`, `vmap` and `grad`, where values cannot be checked.
+    """
 
     def __init__(self, config: Config, schema: Schema, trainer: Trainer) -> None:
-        self.config, self._schema, self._trainer = config, schema, trainer
+        self.config = config
+        self._schema = schema
+        self._trainer = trainer
         self._vocabulary = Vocabulary(schema.labels)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -42,39 +49,46 @@ class Model:
 
     @property
     def num_experts(self) -> int:
-        return len(self._predictor.members)
+        return self._predictor.num_experts
 
     @property
     def expansions(self) -> list[int]:
         return list(self._trainer.expansions)
 
-    def predict_proba(self, x: Any) -> np.ndarray:
+    def predict_proba(self, x: Any) -> Any:
         return self._probabilities(x, CHUNK)
 
     def predict(self, x: Any) -> np.ndarray:
+        refuse_tracers(x, "predict", "predict_proba(x).argmax(1), which numbers `labels`")
         return np.array(self.labels)[self.predict_proba(x).argmax(1)]
 
-    def score_samples(self, x: Any) -> np.ndarray:
+    def score_samples(self, x: Any) -> Any:
         """A lower bound on each row's log-density under the mixture. Low means novel."""
-        return self._predictor.log_densities(self._rows(x), NOVELTY_SAMPLES)[0]
+        if not is_traced(x):
+            return self._predictor.vaes.log_densities(self._rows(x), NOVELTY_SAMPLES)[0]
+        with jax.core.eval_context():  # what the predictor keeps must not belong to the caller's trace
+            log_densities = self._predictor.vaes.density_function(NOVELTY_SAMPLES)
+        return log_densities(self._traced_rows(x))[0]
 
     def sample(self, count: int, *, seed: int = 0, expert: int | None = None) -> np.ndarray:
         """Rows from one expert, or from the mixture. Images are uint8 (N, H, W, C)."""
-        return self._predictor.sample(count, seed, expert)
+        refuse_tracers((count, seed, expert), "sample", "parts.ExpertModel.generate")
+        return self._predictor.vaes.sample(count, seed, expert)
 
     def reconstruct(self, x: Any) -> np.ndarray:
-        return self._predictor.reconstruct(self._rows(x))
+        """Each row through the VAE of its best expert."""
+        refuse_tracers(x, "reconstruct", "parts.ExpertModel.round_trip")
+        vaes = self._predictor.vaes
+        rows = self._rows(x)
+        return vaes.reconstruct(rows, np.asarray(self._predictor.predict(rows).affinity).argmax(1))
 
     # What follows serves the estimators, and is not public.
 
     @classmethod
     def _start(cls, config: Config, schema: Schema) -> "Model":
-        spec = Spec(tuple(schema.shape), FIRST_CLASS_CAPACITY)
-        return cls(
-            config,
-            schema,
-            Trainer.start(functools.partial(make_learner, config), spec, config.stream.batch_size, config.seed),
-        )
+        trainer = Trainer.start(config, Spec(tuple(schema.shape), FIRST_CLASS_CAPACITY))
+        warn_of_ineffective_settings(config, trainer.spec, trainer.learner, is_table=schema.columns is not None)
+        return cls(config, schema, trainer)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
@@ -83,17 +97,34 @@ class Model:
     def _rows(self, x: Any) -> np.ndarray:
         return arrays.to_rows(np.asarray(x), self._schema, "X")
 
-    def _probabilities(self, x: Any, chunk: int) -> np.ndarray:
+    def _traced_rows(self, x: Array) -> Array:
+        """`_rows` without the checks of values, and without rounding pixels, which would end a gradient."""
+        shape = tuple(self._schema.shape)
+        is_pixels = self._schema.pixel_range > 0
+        fits = x.shape[1:] in (shape, shape[:2]) if is_pixels else x.ndim > 1
+        if not fits or math.prod(x.shape[1:]) != math.prod(shape):
+            raise OddlError(f"under jit, rows must have the model's own shape {shape}, not {x.shape[1:]}")
+        rows = x.reshape(len(x), *shape)
+        if is_pixels and x.dtype != jnp.uint8:
+            return rows * (255 / self._schema.pixel_range)
+        return rows if is_pixels else rows.astype(jnp.float32)
+
+    def _probabilities(self, x: Any, chunk: int) -> Any:
         if not self.labels:
             raise OddlError("this model was trained without labels; use score_samples")
-        probabilities = np.asarray(self._predictor.predict(self._rows(x), chunk).probabilities, float)[
-            :, : len(self.labels)
-        ]
-        return probabilities / probabilities.sum(1, keepdims=True)
+        if is_traced(x):
+            with jax.core.eval_context():
+                readout = self._predictor.readout
+            probabilities: Any = self._predictor.learner.predict(readout, self._traced_rows(x)).probabilities
+        else:
+            probabilities = np.asarray(self._predictor.predict(self._rows(x), chunk).probabilities, float)
+        of_labels = probabilities[:, : len(self.labels)]
+        return of_labels / of_labels.sum(1, keepdims=True)
 
     def _learn(self, x: Any, labels: Any) -> list[Progress]:
         """Checks all rows and labels first, so that bad input leaves the model as it was."""
-        rows, vocabulary = self._rows(x), Vocabulary(self.labels)
+        rows = self._rows(x)
+        vocabulary = Vocabulary(self.labels)
         numbers = vocabulary.encode(labels, "y, row")
         if len(numbers) != len(rows):
             raise OddlError(f"{len(rows)} rows and {len(numbers)} labels")
@@ -102,32 +133,16 @@ class Model:
         return list(self._trainer.learn(rows, numbers))
 
     def _save(self, path: PathLike, estimator: dict[str, Any]) -> None:
-        """Writes a workdir. It replaces an earlier saved model only once the new one is whole."""
-        target = Path(path).expanduser().resolve()
-        saved_before = (target / "config.json").exists() and Workdir(target).read_record()["data"].get("kind") == _SAVED
-        if target.exists() and not saved_before and (target.is_file() or any(target.iterdir())):
-            raise OddlError(f"{target} exists and is not a saved model, so it will not be overwritten")
-        target.mkdir(parents=True, exist_ok=True)
-        with Workdir(target).locked():
-            scratch = Path(tempfile.mkdtemp(prefix=f".{target.name}-", dir=target.parent))
-            folder = Workdir(scratch / "new")
-            folder.write_record(
-                self.config,
-                dataclasses.replace(self._schema, labels=self.labels),
-                {"kind": _SAVED, **estimator},
-            )
-            folder.checkpoints.save(self._trainer, {"complete": True})
-            folder.checkpoints.wait()
-            ours = {"config.json", "checkpoints", ".lock"}
-            for other in [child for child in target.iterdir() if child.name not in ours]:
-                other.rename(folder.path / other.name)
-            target.rename(scratch / "old")
-            folder.path.rename(target)
-        shutil.rmtree(scratch)
+        Workdir(path).save_model(self._trainer, dataclasses.replace(self._schema, labels=self.labels), estimator)
+
+
+def refuse_tracers(arguments: Any, method: str, pure_alternative: str) -> None:
+    if is_traced(arguments):
+        raise OddlError(f"{method} runs on the host, so it cannot be traced. Use {pure_alternative}")
 
 
 def load(workdir: PathLike) -> Model:
     """The newest checkpoint of a run, or a saved estimator."""
-    folder = Workdir(Path(workdir))
+    folder = Workdir(workdir)
     config, trainer, _ = folder.restore()
     return Model(config, folder.read_schema(), trainer)

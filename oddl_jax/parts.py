@@ -1,39 +1,74 @@
-"""The public API for research: write a learner or one part of the mixture, and register it as a method."""
+"""The public API for research: networks, parts of the mixture, building blocks, and whole learners.
 
-from oddl_jax.errors import OddlError
-from oddl_jax.kernels.stacks import map_stack
-from oddl_jax.learners.expert import ExpertModel
-from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
-from oddl_jax.learners.methods import FACTORIES, Factory, expert_model, make_learner, mixture_learner
-from oddl_jax.learners.parts.contracts import ExpansionRule, MemoryPolicy, Router, Scene, Verdict, Watch
-from oddl_jax.presets import METHODS, Method
+docs/extending.md is the guide.
+"""
+
+import oddl_jax.methods  # noqa: F401  (the built-in names are taken before a user's are registered)
+from oddl_jax.fields import setting
+from oddl_jax.kernels.discrepancy import class_distance, disagreement, discrepancy, reconstruction_distance
+from oddl_jax.kernels.likelihood import bernoulli_log_likelihood, elbo, gaussian_log_likelihood, iwelbo
+from oddl_jax.kernels.stacks import Stack, map_stack, stack
+from oddl_jax.learners.batch import Batch, make_batches
+from oddl_jax.learners.experts.model import Expert, ExpertModel
+from oddl_jax.learners.experts.optimisation import ExpertTrainState, gradient_step, start_training
+from oddl_jax.learners.experts.stacked import stacked_discrepancy, stacked_elbo, stacked_iwelbo
+from oddl_jax.learners.factories import expert_model, make_learner, mixture_learner, replay_learner
+from oddl_jax.learners.interface import Info, Learner, Legend, Prediction, State
+from oddl_jax.learners.memory import Memory, empty_memory, priority_update, reservoir_update, sample_memory
+from oddl_jax.learners.oddl.contracts import ExpansionRule, MemoryPolicy, ReviewContext, Router, Verdict, Watch
+from oddl_jax.learners.scan import scan_learner
+from oddl_jax.registry import register_method
+from oddl_jax.settings import ExpertSettings
 from oddl_jax.spec import Spec
+
+Scene = ReviewContext  # its name in the first release
 
 __all__ = [
     "Batch",
     "ExpansionRule",
+    "Expert",
     "ExpertModel",
+    "ExpertSettings",
+    "ExpertTrainState",
     "Info",
     "Learner",
+    "Legend",
+    "Memory",
     "MemoryPolicy",
     "Prediction",
+    "ReviewContext",
     "Router",
     "Scene",
     "Spec",
+    "Stack",
     "State",
     "Verdict",
     "Watch",
+    "bernoulli_log_likelihood",
+    "class_distance",
+    "disagreement",
+    "discrepancy",
+    "elbo",
+    "empty_memory",
     "expert_model",
+    "gaussian_log_likelihood",
+    "gradient_step",
+    "iwelbo",
+    "make_batches",
     "make_learner",
     "map_stack",
     "mixture_learner",
+    "priority_update",
+    "reconstruction_distance",
     "register_method",
+    "replay_learner",
+    "reservoir_update",
+    "sample_memory",
+    "scan_learner",
+    "setting",
+    "stack",
+    "stacked_discrepancy",
+    "stacked_elbo",
+    "stacked_iwelbo",
+    "start_training",
 ]
-_BUILT_IN = frozenset(METHODS)
-
-
-def register_method(name: str, factory: Factory, *, drift: bool = False) -> None:
-    """Makes `factory(config, spec)` available as `method=name`. A `drift` method predicts in its step."""
-    if name in _BUILT_IN:
-        raise OddlError(f"{name} is a built-in method; choose another name")
-    METHODS[name], FACTORIES[name] = Method("a registered method", labels=None, drift=drift), factory

@@ -1,37 +1,15 @@
-"""The named configs, and what each method needs. Imports no JAX, so `--help` is quick."""
+"""The named configs, and which methods suit them. Imports no JAX, so `--help` is quick."""
 
+import re
 import runpy
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import oddl_jax.methods  # noqa: F401  (registers the built-in methods)
 from oddl_jax.errors import OddlError
-from oddl_jax.settings import Config
-
-
-class Method(NamedTuple):
-    about: str
-    labels: bool | None = True  # whether it takes labels; None for either
-    drift: bool = False  # whether it predicts each row before learning it
-    shuffled: bool = False
-
-
-METHODS = {
-    "oddl": Method("ODDL; a full memory evicts its oldest rows"),
-    "oddl_random": Method("ODDL with random eviction"),
-    "oddl_s": Method("ODDL with sample selection (Eq. 33-35)"),
-    "oddl_s2": Method("ODDL-S, with new experts copied from the nearest (Eq. 32)"),
-    "oddl_u": Method("ODDL without labels (Eq. 36-37)", labels=False),
-    "oddl_plus": Method("expansion by description length, and the ridge gate", labels=None),
-    "ridge": Method("the ridge gate alone"),
-    "finetune": Method("one network and no memory: the lower bound", labels=None),
-    "replay": Method("one classifier and a reservoir"),
-    "shuffled": Method("replay on the shuffled stream: the upper bound", labels=None, shuffled=True),
-    "vae_replay": Method("one VAE and a reservoir", labels=False),
-    "mdl_passive": Method("MDL, continuous adaptation", drift=True),
-    "mdl_active": Method("MDL, ordered memory of models", drift=True),
-    "mdl_mixture": Method("models of several kinds, weighted by code length", drift=True),
-}
+from oddl_jax.registry import METHODS, find_method
+from oddl_jax.settings import Config, as_given
 
 _MNIST = {"stream.dataset": "mnist"}
 _PHOTOS = {
@@ -107,23 +85,60 @@ CONFIGS: dict[str, Mapping[str, Any]] = {
 
 
 def get_config(name: str, changes: Mapping[str, Any] | None = None) -> Config:
-    """A named config, or that of a Python file's `get_config()`, with `{"dotted.key": value}` changes."""
+    """A named config, or that of a Python file's `get_config()`, with `{"dotted.key": value}` changes.
+
+    The value of `method` may be a Python file that registers one.
+    """
     if name.endswith(".py"):
-        config = _from_file(Path(name))
+        config = _config_from_file(Path(name))
     elif name in CONFIGS:
-        config = Config(name).override(CONFIGS[name])
+        config = as_given(Config(name).override(CONFIGS[name]))
     else:
         raise OddlError(f"unknown config {name!r}. The configs are: {', '.join(CONFIGS)}; or give FILE.py")
-    return config.override(changes or {})
+    return with_changes(config, changes or {})
 
 
-def _from_file(path: Path) -> Config:
+def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
+    """`config.override`, after running the method's file if it names one."""
+    if isinstance(method := changes.get("method"), str):
+        changes = {**changes, "method": load_method(method)}
+    return config.override(changes)
+
+
+def run_file(path: Path, kind: str) -> tuple[dict[str, Any], list[str]]:
+    """Runs a user's Python file. Returns its globals, and the names of the methods that it registered."""
     if not path.is_file():
-        raise OddlError(f"{path}: no such config file")
+        raise OddlError(f"{path}: no such {kind} file")
+    before = dict(METHODS)
     try:
-        config = runpy.run_path(str(path))["get_config"]()
+        names = runpy.run_path(str(path))
     except Exception as error:
-        raise OddlError(f"{path}: its get_config() is missing or failed: {type(error).__name__}: {error}") from error
+        raise OddlError(f"{path} failed: {type(error).__name__}: {error}") from error
+    return names, [name for name, method in METHODS.items() if method is not before.get(name)]
+
+
+def load_method(given: str) -> str:
+    """A method's name, from `NAME`, `FILE.py` or `FILE.py:NAME`. A file is run, to register its methods."""
+    match = re.fullmatch(r"(.+\.py)(?::(.+))?", given)
+    if match is None:
+        return given
+    path, name = match.groups()
+    _, registered = run_file(Path(path).expanduser(), "method")
+    if name is None and len(registered) == 1:
+        return registered[0]
+    if name not in registered:
+        raise OddlError(f"{path} registers {', '.join(registered) or 'no method'}. Name one, as in {path}:NAME")
+    return name
+
+
+def _config_from_file(path: Path) -> Config:
+    names, _ = run_file(path, "config")
+    if "get_config" not in names:
+        raise OddlError(f"{path} defines no get_config(). If it only registers a method, give it as --method")
+    try:
+        config = names["get_config"]()
+    except Exception as error:
+        raise OddlError(f"{path}: its get_config() failed: {type(error).__name__}: {error}") from error
     if not isinstance(config, Config):
         raise OddlError(f"{path}: get_config() must return a Config, not {type(config).__name__}")
     return config.override({"name": path.stem})
@@ -131,18 +146,15 @@ def _from_file(path: Path) -> Config:
 
 def resolve_method(config: Config) -> Config:
     """Checks that the method suits the stream. A method that takes no labels is given none."""
-    if config.method not in METHODS:
-        raise OddlError(f"unknown method {config.method!r}. The methods are: {', '.join(METHODS)}")
-    method, drift = METHODS[config.method], config.stream.order == "drift"
+    method = find_method(config.method)
+    drift = config.stream.order == "drift"
     if method.drift != drift:
         suitable = ", ".join(name for name, other in METHODS.items() if other.drift == drift)
         raise OddlError(f"{config.method} does not suit the config {config.name}. Its methods are: {suitable}")
-    if method.shuffled and config.stream.path:
-        raise OddlError("your own rows are learned in file order; shuffle the file and use --method=replay")
     return config.override({"stream.labelled": False}) if method.labels is False else config
 
 
 def check_labels(config: Config, labelled: bool) -> None:
     if METHODS[config.method].labels and not labelled:
-        suitable = ", ".join(name for name, method in METHODS.items() if not method.labels)
+        suitable = ", ".join(name for name, method in METHODS.items() if not method.labels and not method.drift)
         raise OddlError(f"{config.method} needs labels, and this stream has none. Without them use: {suitable}")

@@ -1,35 +1,26 @@
-"""Every setting, as frozen and validated dataclasses. Imports no JAX, so `--help` is quick."""
+"""The built-in settings, as frozen and validated dataclasses. Imports no JAX, so `--help` is quick."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from oddl_jax import fields
 from oddl_jax.errors import OddlError
-
-
-def setting(default: Any, about: str, *, low: float = 0, high: float = math.inf, among: str = "") -> Any:
-    metadata = {"about": about, "low": low, "high": high, "choices": among.split()}
-    return dataclasses.field(default=default, metadata=metadata)
+from oddl_jax.fields import setting
+from oddl_jax.registry import METHODS
 
 
 @dataclasses.dataclass(frozen=True)
 class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
-            if field.metadata:
-                _validate(field, getattr(self, field.name))
-
-
-def _validate(field: dataclasses.Field, value: Any) -> None:
-    kind, rules = type(field.default), field.metadata
-    if type(value) is not kind and (kind, type(value)) != (float, int):
-        raise OddlError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
-    if rules["choices"] and value not in rules["choices"]:
-        raise OddlError(f"{field.name} must be one of {', '.join(rules['choices'])}, not {value!r}")
-    if kind in (int, float) and not (math.isfinite(value) and rules["low"] <= value <= rules["high"]):
-        top = "" if rules["high"] == math.inf else f" and at most {rules['high']}"
-        raise OddlError(f"{field.name} must be at least {rules['low']}{top}, not {value!r}")
+            if not field.metadata:
+                continue
+            kind = type(field.default)
+            value = getattr(self, field.name)
+            if type(value) is not kind and (kind, type(value)) != (float, int):
+                raise OddlError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
+            fields.check_limits(field, value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +113,7 @@ class MdlSettings(Section):
 @dataclasses.dataclass(frozen=True)
 class RunSettings(Section):
     checkpoint_seconds: float = setting(120.0, "time between periodic checkpoints")
-    evaluations: int = setting(10, "most evaluations over the stream, at task ends if it has tasks")
+    evaluations: int = setting(10, "evaluations over a stream without tasks; with tasks, one at each end. 0 is none")
     evaluation_rows: int = setting(2000, "test rows in each of those", low=1)
     likelihood_samples: int = setting(1000, "importance samples of the final likelihood", low=1)
     diagnostics: bool = setting(False, "record the terms of the forgetting bounds at each evaluation")
@@ -143,42 +134,102 @@ class Config(Section):
     gate: GateSettings = dataclasses.field(default_factory=GateSettings)
     mdl: MdlSettings = dataclasses.field(default_factory=MdlSettings)
     run: RunSettings = dataclasses.field(default_factory=RunSettings)
+    # Registered methods' settings that differ from their defaults, as sorted ("method.field", value) pairs.
+    own_values: tuple[tuple[str, Any], ...] = ()
+    # Keys that the user has changed from the named config, so that one without effect can draw a warning.
+    changed: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
     def override(self, changes: Mapping[str, Any]) -> Self:
         """A copy with `{"dotted.key": value}` applied. Text is converted to the setting's type."""
-        config, fields = self, {key: field for key, field, _ in walk(self)}
+        built_in = {key: field for key, field, _ in walk(self)}
+        config = self
         for key, value in changes.items():
-            if key not in fields:
-                raise OddlError(f"unknown setting {key!r}. The settings are: {', '.join(fields)}")
-            section, _, name = key.rpartition(".")
-            try:
-                change: dict[str, Any] = {name: _convert(fields[key], value)}
-                if section:
-                    change = {section: dataclasses.replace(getattr(config, section), **change)}
-                config = dataclasses.replace(config, **change)
-            except OddlError as error:
-                raise OddlError(f"{section}.{error}".lstrip(".")) from None
-        return config
+            config = config._set_built_in(key, built_in[key], value) if key in built_in else config._set_own(key, value)
+        for method in {key.rpartition(".")[0] for key in changes.keys() - built_in.keys()}:
+            config.method_settings(method)  # runs the dataclass's own checks, once all its values are in
+        before = self._stated()
+        after = config._stated()
+        changed = {key for key in changes if before.get(key) != after.get(key)}
+        return dataclasses.replace(config, changed=self.changed | changed)
 
     def flat(self) -> dict[str, Any]:
-        """Every value by its dotted key: the inverse of `override`."""
-        return {key: value for key, _, value in walk(self)}
+        """Every value by its dotted key, the method's own settings included: the inverse of `override`."""
+        defaults = {key: _default(key, field) for key, field in own_fields(self.method).items()}
+        return {key: value for key, _, value in walk(self)} | defaults | dict(self.own_values)
+
+    def method_settings(self, method: str) -> Any:
+        """The instance of a registered method's settings dataclass that its factory is given."""
+        stated = dict(self.own_values)
+        values = {field.name: stated[key] for key, field in own_fields(method).items() if key in stated}
+        try:
+            return METHODS[method].settings(**values)
+        except (ValueError, AssertionError) as error:
+            raise OddlError(f"{method} refuses its settings: {error}") from error
+
+    def _stated(self) -> dict[str, Any]:
+        return {key: value for key, _, value in walk(self)} | dict(self.own_values)
+
+    def _set_built_in(self, key: str, field: dataclasses.Field, value: Any) -> Self:
+        section, _, name = key.rpartition(".")
+        value = _checked(key, field, type(field.default), value)
+        if not section:
+            return dataclasses.replace(self, **{name: value})
+        changed_section = dataclasses.replace(getattr(self, section), **{name: value})
+        return dataclasses.replace(self, **{section: changed_section})
+
+    def _set_own(self, key: str, value: Any) -> Self:
+        method = key.rpartition(".")[0]
+        field = own_fields(method).get(key)
+        if field is None:
+            known = [*(name for name, _, _ in walk(self)), *(name for other in METHODS for name in own_fields(other))]
+            raise OddlError(f"unknown setting {key!r}. The settings are: {', '.join(known)}")
+        values = dict(self.own_values)
+        values[key] = _checked(key, field, fields.kinds_of(METHODS[method].settings)[field.name], value)
+        if values[key] == _default(key, field):
+            del values[key]
+        return dataclasses.replace(self, own_values=tuple(sorted(values.items())))
+
+
+def _checked(key: str, field: dataclasses.Field, kind: Any, value: Any) -> Any:
+    value = fields.convert(key, kind, value)
+    try:
+        fields.check_limits(field, value)
+    except OddlError as error:
+        raise OddlError(f"{key.removesuffix(field.name)}{error}") from None
+    return value
+
+
+def _default(key: str, field: dataclasses.Field) -> Any:
+    settings = METHODS[key.rpartition(".")[0]].settings
+    return fields.convert(key, fields.kinds_of(settings)[field.name], field.default)
+
+
+def own_fields(method: str) -> dict[str, dataclasses.Field]:
+    """The fields of a registered method's settings, by dotted key; none for any other name."""
+    if method not in METHODS or METHODS[method].settings is None:
+        return {}
+    return {f"{method}.{field.name}": field for field in dataclasses.fields(METHODS[method].settings)}
 
 
 def walk(section: Section, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    """The dotted key, field and value of each built-in setting."""
     for field in dataclasses.fields(section):
         value = getattr(section, field.name)
         if isinstance(value, Section):
             yield from walk(value, f"{field.name}.")
-        else:
+        elif field.name not in ("own_values", "changed"):
             yield prefix + field.name, field, value
 
 
-def _convert(field: dataclasses.Field, value: Any) -> Any:
-    kind: Any = type(field.default)
-    if not isinstance(value, str):
-        return value
-    try:
-        return {"true": True, "false": False}[value.lower()] if kind is bool else kind(value)
-    except (KeyError, ValueError):
-        raise OddlError(f"{field.name} must be of type {kind.__name__}, not {value!r}") from None
+def as_given(config: Config) -> Config:
+    """The same values as a starting point, with none of them counted as the user's change."""
+    return dataclasses.replace(config, changed=frozenset())
+
+
+def stored_config(stored: Mapping[str, Any]) -> Config:
+    """The inverse of `Config.flat` after JSON. Values for a method that is not registered now are kept as they are."""
+    known = {key for key, _, _ in walk(Config())} | {key for method in METHODS for key in own_fields(method)}
+    config = Config().override({key: value for key, value in stored.items() if key in known})
+    unknown = {key: tuple(value) if type(value) is list else value for key, value in stored.items() if key not in known}
+    own_values = dict(config.own_values) | unknown
+    return as_given(dataclasses.replace(config, own_values=tuple(sorted(own_values.items()))))

@@ -1,4 +1,3 @@
-import functools
 import json
 import sys
 from pathlib import Path
@@ -8,8 +7,7 @@ import numpy as np
 
 from oddl_jax import get_config
 from oddl_jax.cli.main import main
-from oddl_jax.learners.methods import make_learner
-from oddl_jax.presets import METHODS
+from oddl_jax.registry import METHODS
 from oddl_jax.run.trainer import Trainer
 from oddl_jax.spec import Spec
 
@@ -47,7 +45,7 @@ def small_config(method, **changes):
 
 def start(config, classes=16, shape=(FEATURES,)):
     spec = Spec(shape, 0 if METHODS[config.method].labels is False else classes)
-    return Trainer.start(functools.partial(make_learner, config), spec, config.stream.batch_size, config.seed)
+    return Trainer.start(config, spec)
 
 
 def feed(trainer, x, y):

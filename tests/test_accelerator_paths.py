@@ -3,22 +3,29 @@
 import functools
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import small_config
+from helpers import blobs, feed, small_config, start
 
-from oddl_jax.kernels.stacks import stack
-from oddl_jax.learners.gate import Gate
-from oddl_jax.learners.interface import Batch
-from oddl_jax.learners.methods import expert_model, make_learner
-from oddl_jax.run.predictor import log_densities
-from oddl_jax.spec import Spec
+from experiments.low_precision import emulating
+from oddl_jax import parts
+from oddl_jax.learners import scan
+from oddl_jax.learners.experts.stacked import log_densities
+from oddl_jax.learners.gate import Gate, GateReadout
+from oddl_jax.learners.oddl import code_length_rule
+from oddl_jax.learners.oddl.gate_router import Combination
+from oddl_jax.registry import METHODS
+from oddl_jax.run import accelerators
+from oddl_jax.run.predictor import Predictor
 
-SPEC, KEY = Spec((8, 8, 3), 4), jax.random.PRNGKey(0)
+SPEC = parts.Spec((8, 8, 3), 4)
+KEY = jax.random.PRNGKey(0)
 IMAGES = np.random.default_rng(0).integers(0, 256, (130, *SPEC.shape), np.uint8)
-BATCH = Batch(IMAGES[:10], np.arange(10, dtype=np.int32) % 4, np.ones(10, bool))
-RESNET = {"expert.classifier": "resnet18", "expert.width": 2, "expert.bfloat16": True}
+BATCH = parts.Batch(IMAGES[:10], np.arange(10, dtype=np.int32) % 4, np.ones(10, bool))
+RESNET = {"expert.classifier": "resnet18", "expert.width": 2, "expert.bfloat16": True, "expert.vae": "conv"}
+BUILT_IN = [name for name, method in METHODS.items() if method.built_in]
 
 
 @pytest.fixture
@@ -26,15 +33,95 @@ def pretend(monkeypatch):
     return lambda: monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
 
 
-def assert_lowers_for_a_tpu(function, *arguments):
-    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
+def equations(jaxpr, scope=""):
+    """Every equation of a traced program, with the names of the modules that it lies in."""
+    for equation in jaxpr.eqns:
+        names = f"{scope}/{equation.source_info.name_stack}"
+        yield equation, names
+        for inner in jax.extend.core.jaxprs_in_params(equation.params):
+            yield from equations(inner, names)
+
+
+def check_for_accelerators(function, *arguments):
+    """It lowers for both kinds, and outside the networks it multiplies at full precision. Gives its primitives."""
+    leaves, structure = jax.tree.flatten(arguments)
+    flat = jax.jit(lambda *leaves: jax.tree.leaves(function(*jax.tree.unflatten(structure, leaves))))
+    text = jax.export.export(flat, platforms=("tpu", "cuda"))(*leaves).mlir_module()
     assert not [word for word in ("xf64>", "<f64>", "callback", "lapack") if word in text]
+    found = list(equations(flat.trace(*leaves).jaxpr.jaxpr))
+    rounded = [
+        names
+        for equation, names in found
+        if equation.primitive.name in ("dot_general", "conv_general_dilated")
+        and "HIGHEST" not in str(equation.params["precision"])
+        and not any(network in names for network in ("WithHead", "Decoder"))
+    ]
+    assert not rounded
+    return {equation.primitive.name for equation, _ in found}
 
 
-def test_they_give_what_the_cpu_paths_give(pretend):
+@pytest.mark.parametrize("method", [*BUILT_IN, "probabilistic"])
+def test_every_methods_loop_and_prediction_suit_an_accelerator(method, pretend):
+    pretend()
+    changes = {"oddl_s2": RESNET, "probabilistic": {"mdl.family": "probabilistic"}}.get(method, {})
+    method = method.replace("probabilistic", "mdl_active")
+    # The name keeps this learner apart from those that other tests share.
+    config = small_config(method, name="accelerator", **changes)
+    spec = parts.Spec(SPEC.shape, 0 if METHODS[method].labels is False else 4)
+    learner = parts.make_learner(config, spec)
+    live = jax.eval_shape(learner.init, KEY).live
+
+    def stretch(live, batches):
+        stepping = scan.Stepping(learner, prequential=METHODS[method].drift, skips=METHODS[method].drift)
+        return scan.run_stretch(stepping, live, parts.State(None), batches, 0, 13)
+
+    batches = parts.make_batches(IMAGES, np.zeros(len(IMAGES)), 10)
+    # A GPU waits for the host at every branch, and at every turn of a loop whose length is not fixed.
+    assert not check_for_accelerators(stretch, live, batches) & {"while", "cond"}
+    check_for_accelerators(learner.predict, readout_shapes(config, learner, live), BATCH.x)
+
+
+def readout_shapes(config, learner, live):
+    """A readout runs on the host, so it is traced here in pieces. Each piece is checked too."""
+
+    def solved_gate(state):
+        gate = Gate(config.gate, SPEC, 10)
+        extractor = gate._fit(KEY, state.waiting.rows)
+        sums = gate._add(state.sums, extractor, state.waiting.rows)
+        return GateReadout(extractor, gate._solve(sums, extractor, state.waiting.rows)[0])
+
+    def readout(live):
+        if config.method == "ridge":
+            return solved_gate(live)
+        if not hasattr(live, "router"):
+            return learner.readout(parts.State(live))
+        experts = parts.stack([live.trainee.best])
+        return Combination(solved_gate(live.router.gate), experts, jnp.ones(3)) if live.router else experts
+
+    check_for_accelerators(readout, live)
+    return jax.eval_shape(readout, live)
+
+
+@pytest.mark.parametrize("method", ["oddl_s2", "oddl_u", "oddl_plus"])
+def test_a_review_suits_an_accelerator(method, pretend):
+    pretend()
+    spec = parts.Spec(SPEC.shape, 0 if method == "oddl_u" else 4)
+    mixture = parts.make_learner(small_config(method, name="accelerator"), spec).step.__self__
+    state = jax.eval_shape(mixture.init, KEY)
+
+    def review(live, outputs):
+        frozen = parts.stack([mixture._freeze(live)])
+        return mixture._review(live, frozen, outputs), mixture._initialise(live, frozen), mixture._redundant(frozen)
+
+    assert "dot_general" in check_for_accelerators(review, state.live, state.cache.outputs)
+
+
+def test_the_kernels_give_what_the_cpu_paths_give(pretend):
     config = small_config("oddl_plus")
-    model, gate = expert_model(config, SPEC), Gate(config.gate, SPEC, 10)
-    experts = stack([jax.jit(lambda key: model.meet(model.init(key), BATCH))(key) for key in jax.random.split(KEY, 3)])
+    model = parts.expert_model(config, SPEC)
+    gate = Gate(config.gate, SPEC, 10)
+    init = jax.jit(lambda key: model.observe(model.init(key), BATCH))
+    experts = parts.stack([init(key) for key in jax.random.split(KEY, 3)])
     extractor = jax.jit(gate._fit)(KEY, BATCH)
 
     def outputs():
@@ -46,20 +133,79 @@ def test_they_give_what_the_cpu_paths_give(pretend):
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), outputs(), on_cpu)
 
 
-@pytest.mark.parametrize("method", ["oddl_s2", "oddl_plus", "mdl_active", "mdl_mixture"])
-def test_a_step_uses_only_what_a_tpu_has(method, pretend):
+@pytest.mark.parametrize("method", ["oddl_plus", "mdl_active"])
+def test_the_fixed_length_loop_learns_what_the_cpus_loop_does(method, pretend):
+    x, y = blobs(rows=333)
+    on_cpu = start(small_config(method))
+    feed(on_cpu, x, y)
     pretend()
-    # The name keeps this learner apart from those that other tests share.
-    learner = make_learner(small_config(method, name="tpu", **(RESNET if method == "oddl_s2" else {})), SPEC)
-    assert_lowers_for_a_tpu(learner.step, jax.eval_shape(learner.init, KEY).live, BATCH)
+    elsewhere = start(small_config(method, name="accelerator"))
+    assert max(progress.rows for progress in feed(elsewhere, x, y)) == scan.ROWS_BETWEEN_WAITS
+    assert elsewhere.expansions == on_cpu.expansions
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), elsewhere.state, on_cpu.state)
 
 
-def test_the_gate_uses_only_what_a_tpu_has(pretend):
-    pretend()
-    gate = Gate(small_config("ridge").gate, SPEC, 10)
+@pytest.mark.parametrize(("precision", "error"), [("bfloat16", 2**-8), ("tf32", 2**-11)])
+def test_the_emulation_rounds_the_products_that_an_accelerator_would(precision, error):
+    a = jnp.full((1, 1), 1 + 0.9 * error)
+    with emulating(precision):
+        assert jax.jit(lambda a: jax.lax.scan(lambda _, b: (0, b @ b), 0, a[None])[1])(a).item() == 1
+        assert jnp.matmul(a, a, precision="highest").item() > 1
+    assert (a @ a).item() > 1
 
-    def fit_and_solve(rows):
-        extractor = gate._fit(KEY, rows)
-        return gate._solve(gate._add(gate.init(KEY).sums, extractor, rows), extractor, rows)
 
-    assert_lowers_for_a_tpu(fit_and_solve, jax.tree.map(jnp.asarray, BATCH))
+def test_a_changes_price_survives_bfloat16():
+    """Far from the origin and nearly collinear, where a covariance from rounded sums is not even positive."""
+    rng = np.random.default_rng(0)
+    spec = parts.Spec((6, 6, 1), 0)
+    model = parts.expert_model(small_config("oddl_plus"), spec)
+    expert = model.init(KEY)
+    images = 200 + 20 * rng.normal(size=(1050, 1, 1, 1)) + rng.normal(size=(1050, *spec.shape))
+    images[1000:, 0] += 10
+
+    def price():
+        rule = code_length_rule.code_length_rule(model, 10**6)
+        watch = jax.jit(
+            lambda x: rule.watch(rule.init(), expert, parts.Batch(x, x[:, 0, 0, 0], x[:, 0, 0, 0] > 0), None)
+        )
+        return code_length_rule.sketch_savings(watch(images[:1000])[0].window, watch(images[1000:])[0].window)
+
+    exact = price()
+    with emulating("bfloat16"):
+        assert price() == pytest.approx(exact, rel=0.01) and exact > code_length_rule.NEW_EXPERT_BITS
+
+
+@pytest.mark.parametrize("method", ["oddl_plus", "mdl_mixture"])
+def test_a_method_learns_alike_under_bfloat16(method):
+    x, y = blobs(rows=400)
+
+    def outcome(name):
+        trainer = start(small_config(method, name=name))
+        feed(trainer, x, y)
+        return trainer.expansions, Predictor(trainer).predict(x[-400:]).probabilities
+
+    expansions, probabilities = outcome("custom" if method == "oddl_plus" else "drift")
+    with emulating("bfloat16"):
+        rounded_expansions, rounded = outcome("rounded")
+    assert rounded_expansions == expansions and np.abs(rounded - probabilities).mean() < 0.002
+
+
+@pytest.mark.parametrize(
+    ("files", "found"),
+    [
+        ({"dev/nvidia0": ""}, "an NVIDIA GPU"),
+        ({"sys/bus/pci/devices/0/vendor": "0x1ae0\n", "sys/bus/pci/devices/0/device": "0x0063\n"}, "a TPU"),
+        ({"sys/bus/pci/devices/0/vendor": "0x1ae0\n", "sys/bus/pci/devices/0/device": "0x0042\n"}, None),
+    ],
+    ids=["gpu", "tpu", "network card"],
+)
+def test_an_unused_accelerator_draws_a_warning(files, found, tmp_path, monkeypatch, recwarn):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    accelerators.warn_if_unused(tmp_path)
+    assert not recwarn  # the tests ask for the CPU
+    monkeypatch.setattr(accelerators, "_cpu_was_chosen", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    accelerators.warn_if_unused(tmp_path)
+    assert [f"has {found}," in str(warning.message) for warning in recwarn] == [True] * bool(found)

@@ -10,6 +10,7 @@ import pytest
 from helpers import ODDL, ROOT, SMALL_FLAGS, assert_same, blobs, contents, oddl, results
 
 import oddl_jax
+from oddl_jax.run.logs import Logs
 from oddl_jax.run.workdir import Workdir
 
 # Runs the command line, and dies by SIGKILL at the Nth call of a function that a save goes through.
@@ -64,10 +65,7 @@ def assert_finishes_as_if_never_stopped(arguments, workdir, finished):
     assert (workdir / "predictions.npy").read_bytes() == (finished / "predictions.npy").read_bytes()
     assert results(workdir) | {"seconds": 0} == results(finished) | {"seconds": 0}
     assert_same(oddl_jax.load(workdir)._trainer.state, oddl_jax.load(finished)._trainer.state)
-    events = (
-        [line for line in Workdir(folder).read_metrics() if line["kind"] != "progress"]
-        for folder in (workdir, finished)
-    )
+    events = ([line for line in Logs(folder).records() if line["kind"] != "progress"] for folder in (workdir, finished))
     assert next(events) == next(events)
 
 
@@ -141,6 +139,6 @@ def test_damage_is_reported_and_the_advice_works(damage, arguments, finished, co
 
 def test_a_newer_format_is_refused(copy):
     record = copy / "config.json"
-    record.write_text(record.read_text().replace('"format_version": 1', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(oddl_jax.OddlError, match="format version 99"):
         oddl_jax.load(copy)

@@ -20,8 +20,8 @@ def test_figures_can_be_drawn_with_and_without_records():
 
 def test_every_suite_is_made_of_valid_runs():
     for run in (run for suite in suites.SUITES.values() for run in suite):
-        changes = dict(item.split("=") for item in run.settings) | {"method": run.method}
-        assert resolve_method(get_config(run.config, changes)).method == run.method
+        values = resolve_method(get_config(run.config, run.changes)).flat()
+        assert all(str(values[key]).lower() in (text.lower(), f"{text}.0") for key, text in run.changes.items())
 
 
 @pytest.mark.slow

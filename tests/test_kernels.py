@@ -148,11 +148,11 @@ def test_the_combination_finds_its_useful_part(useful):
     assert favoured.tolist() == ([1, 0.5, 0.5] if useful == "gate" else [0.5, 1, 1])
 
 
-def test_an_experts_class_sizes_are_taken_out_of_its_opinions():
+def test_an_experts_class_sizes_are_taken_out_of_its_probabilities():
     likelihood, sizes = np.random.default_rng(0).random((2, 7, 3)), np.array([[900, 90, 10], [5, 5, 50]])
     posterior = likelihood * sizes[:, None]
-    opinions = np.log(posterior / posterior.sum(-1, keepdims=True))
-    balanced = jax.nn.softmax(combination.without_class_sizes(opinions, sizes))
+    log_probabilities = np.log(posterior / posterior.sum(-1, keepdims=True))
+    balanced = jax.nn.softmax(combination.without_class_sizes(log_probabilities, sizes))
     np.testing.assert_allclose(balanced, likelihood / likelihood.sum(-1, keepdims=True), rtol=1e-5)
 
 

@@ -1,19 +1,16 @@
 """One set of checks, run over every learner."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
 from helpers import assert_same, blobs, feed, small_config, start
 
 from oddl_jax.learners.interface import Batch
-from oddl_jax.learners.methods import FACTORIES, make_learner
 from oddl_jax.presets import METHODS
 from oddl_jax.run.checkpoint import Checkpoints
 from oddl_jax.run.predictor import Predictor
 
-CONFIGS = {name: small_config(name) for name in METHODS if name != "shuffled"}
+CONFIGS = {name: small_config(name) for name, method in METHODS.items() if method.built_in and name != "shuffled"}
 CONFIGS |= {
     f"{name}-probabilistic": small_config(name, mdl__family="probabilistic") for name in ("mdl_passive", "mdl_active")
 }
@@ -30,10 +27,6 @@ def trained(config):
     trainer = start(config)
     feed(trainer, X, Y)
     return trainer
-
-
-def test_every_method_has_a_factory():
-    assert set(METHODS) == set(FACTORIES)
 
 
 def test_it_learns_the_latest_task(config, trained):
@@ -65,7 +58,7 @@ def test_resuming_changes_nothing(config, trained, tmp_path):
     feed(first, X[:707], Y[:707])
     store.save(first, {})
     store.wait()
-    resumed, _ = Checkpoints(tmp_path).restore(functools.partial(make_learner, config))
+    resumed = store.restore(config, Checkpoints(tmp_path).read())
     feed(resumed, X[707:], Y[707:])
     assert_same(resumed.state, trained.state)
     assert resumed.expansions == trained.expansions

@@ -7,10 +7,10 @@ from scipy import stats
 
 from oddl_jax import OddlError, solve_analogies
 from oddl_jax.data.drift_sets import GENERATORS
-from oddl_jax.learners.interface import Batch
+from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl import letter_rules, members, probabilistic, prototypes
 from oddl_jax.learners.mdl.family import PRECISION, real_bits
-from oddl_jax.run.evaluation import score_prequential
+from oddl_jax.run.metrics import prequential_metrics
 
 DRIFT_METHODS = ["mdl_passive", "mdl_active", "mdl_mixture"]
 
@@ -91,14 +91,23 @@ def test_no_label_or_later_batch_changes_an_earlier_prediction(method, size):
     assert (plain != changed).any()
 
 
-@pytest.mark.parametrize(("association", "farthest"), [("none", 0), ("window", 3), ("all", 8), ("adaptive", 8)])
-def test_predecessors_stay_within_the_association(association, farthest):
-    x, y = (rows[:3000] for rows in GENERATORS["abrupt"](np.random.default_rng(0)))
-    predicted, lags, _ = run(
-        "mdl_passive", x, y, mdl__association=association, mdl__family="probabilistic", stream__batch_size=20
-    )
-    assert lags.max() <= farthest and (lags.max() > 1 or not farthest)
-    assert (predicted == y).mean() > 0.7
+def test_predecessors_stay_within_the_association():
+    """Six concepts take turns, so the best predecessor lies six models back."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, 3000)
+    centres = 4 * rng.normal(size=(6, 2, 3))
+    x = centres[np.arange(3000) // 50 % 6, y] + 0.3 * rng.normal(size=(3000, 3))
+
+    def lags(association, **changes):
+        changes |= {"mdl__association": association, "mdl__family": "probabilistic", "stream__batch_size": 50}
+        return run("mdl_passive", x, y, **changes)[1]
+
+    assert not lags("none").any()
+    assert 1 <= lags("window", mdl__window=3).max() <= 3
+    assert np.median(lags("all")[20:]) == 6
+    adaptive = lags("adaptive")
+    # The adaptive window widens by one model at a time.
+    assert adaptive.max() > 1 and (np.diff(np.maximum.accumulate(adaptive)) <= 2).all()
 
 
 @pytest.mark.parametrize("family", ["prototypes", "probabilistic"])
@@ -111,15 +120,15 @@ def test_the_active_algorithm_reuses_a_stored_model_when_its_concept_returns(fam
     assert (predicted == y)[4030:4130].mean() > 0.9
 
 
-@pytest.mark.parametrize(("length", "hands"), list(zip(members.WINDOWS, members.NEIGHBOURS, strict=True)))
+@pytest.mark.parametrize(("length", "buckets"), list(zip(members.WINDOWS, members.NEIGHBOURS, strict=True)))
 @pytest.mark.parametrize("filled", [3, 2000])
-def test_the_nearest_of_each_hand_against_float64(length, hands, filled):
+def test_the_nearest_in_each_bucket_against_float64(length, buckets, filled):
     rng = np.random.default_rng(0)
     distances = np.where(np.arange(length) < filled, 10 ** rng.uniform(-6, 6, length), np.inf)
     distances[1] = 0
-    found = np.asarray(members.nearest_of_each_hand(jnp.array(distances), hands))
-    np.testing.assert_array_equal(found % hands, np.arange(hands))
-    np.testing.assert_allclose(distances[found], distances.reshape(-1, hands).min(0), rtol=1e-5)
+    found = np.asarray(members.nearest_in_each_bucket(jnp.array(distances), buckets))
+    np.testing.assert_array_equal(found % buckets, np.arange(buckets))
+    np.testing.assert_allclose(distances[found], distances.reshape(-1, buckets).min(0), rtol=1e-5)
 
 
 def test_the_wave_is_near_the_cosine():
@@ -146,8 +155,10 @@ def test_the_mixture_tracks_a_turning_boundary():
 
 def test_baselines_and_kappa_temporal():
     outcomes = np.array([[1, 0], [1, 1], [0, 0], [0, 0], [0, 0], [1, 1], [1, 0], [0, 0]])
-    scores = score_prequential([outcomes[:3], outcomes[3:]], 2)
-    assert scores == {"accuracy": 75, "no_change_accuracy": 50, "majority_accuracy": 12.5, "kappa_temporal": 0.5}
+    scores = prequential_metrics([outcomes[:3], np.array([[-1, 1]]), outcomes[3:]], ["a", "b"])
+    expected = {"accuracy": 75, "no_change_accuracy": 50, "majority_accuracy": 12.5, "kappa_temporal": 0.5}
+    assert {key: scores[key] for key in expected} == expected
+    assert scores["confusion_matrix"] == [[4, 0], [2, 2]]
 
 
 @pytest.mark.parametrize("algorithm", ["passive", "active"])

@@ -3,11 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import FEATURES, assert_same, blobs, feed, small_config, start
+from oddl_jax.learners.parts import initialisers
 
 from oddl_jax import OddlError, parts
 from oddl_jax.learners import mixture
-from oddl_jax.learners.methods import mixture_learner
-from oddl_jax.learners.parts import initialisers
 from oddl_jax.run.predictor import Predictor
 from oddl_jax.run.trainer import Trainer, room_for
 
@@ -25,8 +24,8 @@ def every(rows):
 
 
 def forked(config, **replacements):
-    learner = mixture_learner(config, parts.Spec((FEATURES,), 16), **replacements)
-    return Trainer.start(lambda spec: learner, parts.Spec((FEATURES,), 16), 10, 0)
+    learner = parts.mixture_learner(config, parts.Spec((FEATURES,), 16), **replacements)
+    return Trainer.start(config, parts.Spec((FEATURES,), 16), learner)
 
 
 def test_frozen_experts_never_change_and_traces_are_logarithmic(monkeypatch):
@@ -65,20 +64,22 @@ def test_eq_32_picks_an_earlier_expert_when_its_task_returns():
     assert_same(trainer.state.live.trainee.expert.params, trainer.state.frozen[0].expert.params)
 
 
-def test_cached_opinions_equal_fresh_ones():
+def test_cached_outputs_equal_fresh_ones():
     trainer = start(small_config("oddl_s", mixture__threshold=100.0))
     x, y = blobs()
     reviews = [step for step in feed(trainer, x[:500], y[:500]) if step.notes]
     state, model = trainer.state, trainer.learner.experts.model
     assert len(reviews) > 10 and len(state.frozen) == 1
-    np.testing.assert_array_equal(state.cache.frozen[0], model.classify(state.frozen[0].expert, state.live.memory.x))
+    np.testing.assert_array_equal(
+        state.cache.outputs.frozen[0], model.classify(state.frozen[0].expert, state.live.memory.x)
+    )
 
 
 def test_selection_keeps_the_highest_scores():
     trainer = start(small_config("oddl_s", mixture__threshold=100.0))
     x, y = blobs()
     feed(trainer, x[:400], y[:400])
-    scores, arrival = np.array(trainer.state.live.policy[0]), np.array(trainer.state.live.memory.arrival)
+    scores, arrival = np.array(trainer.state.live.policy.scores), np.array(trainer.state.live.memory.arrival)
     feed(trainer, x[400:410], y[400:410])
     assert set(np.flatnonzero(trainer.state.live.memory.arrival != arrival)) == set(np.argsort(scores)[:10])
 
@@ -87,7 +88,7 @@ def test_the_budget_discards_one_of_the_closest_pair():
     trainer = forked(small_config("oddl_s2", mixture__max_experts=4), rule=every(400))
     notes = [step.notes for step in feed(trainer, *blobs([0, 1, 1, 2], 400)) if step.notes]
     assert notes[-1]["discarded"] in (1, 2)
-    assert len(Predictor(trainer).members) == 4
+    assert len(Predictor(trainer).experts.members) == 4
     assert accuracy(trainer, [0, 1, 2]) > 0.9
 
 
@@ -99,7 +100,7 @@ def test_description_length_finds_each_task_under_any_numbering_and_resumes_old_
     events = [(step.notes["event"], step.notes.get("expert")) for step in progress if "event" in step.notes]
     assert events == [("expansion", None), ("expansion", None), ("resume", 0), ("resume", 1)]
     assert all(0 < found - true <= 150 for found, true in zip(trainer.expansions, (410, 820), strict=True))
-    assert len(Predictor(trainer).members) == 3
+    assert len(Predictor(trainer).experts.members) == 3
 
 
 def test_overfitting_a_small_memory_is_no_shift():

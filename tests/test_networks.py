@@ -2,13 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-
-from oddl_jax.learners import memory, trainee
 from oddl_jax.learners.expert import ExpertModel
+
+from oddl_jax.learners import memory
 from oddl_jax.learners.interface import Batch
 from oddl_jax.networks.augment import augment
-from oddl_jax.networks.classifiers import ResNet18
+from oddl_jax.networks.backbones import ResNet18
 from oddl_jax.networks.convolution import loop_safe_convolution, plain_convolution
+from oddl_jax.networks.heads import WithHead
 from oddl_jax.settings import ExpertSettings
 from oddl_jax.spec import Spec
 
@@ -29,7 +30,7 @@ def test_loop_safe_convolution_and_its_gradients_equal_the_plain_ones(stride, si
 
 @pytest.mark.parametrize(("width", "parameters"), [(64, 11_173_962), (20, 1_094_750)])
 def test_resnet18_has_the_usual_number_of_parameters(width, parameters):
-    shapes = jax.eval_shape(ResNet18(10, width).init, KEY, jnp.zeros((1, 32, 32, 3)))
+    shapes = jax.eval_shape(WithHead(ResNet18(width), 10).init, KEY, jnp.zeros((1, 32, 32, 3)), False)
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == parameters
 
 
@@ -48,8 +49,9 @@ def test_an_expert_learns_and_no_example_affects_another(settings):
     y = np.arange(8, dtype=np.int32) % 2
     x = (np.random.default_rng(0).integers(0, 60, (8, 10, 12, 3)) + 190 * np.eye(3)[y][:, None, None]).astype(np.uint8)
     batch = Batch(x, y, np.ones(8, bool))
-    before = jax.jit(lambda: model.meet(model.init(KEY), batch))()
-    after = jax.jit(lambda: trainee.train(model, trainee.start(model, before), KEY, lambda key: batch)[0].best)()
+    before = jax.jit(lambda: model.observe(model.init(KEY), batch))()
+    started = optimisation.start_training(model, before)
+    after = jax.jit(lambda state: optimisation.train(model, state, KEY, lambda key: batch)[0].best)(started)
     outputs = jax.jit(lambda expert, x: (model.log_probabilities(expert, x), model.elbo(expert, x)))
     classes, elbos = outputs(after, x)
     assert (classes.argmax(1) == y).all()
@@ -65,25 +67,25 @@ def test_augmentation_shifts_by_at_most_an_eighth():
     assert (set(rows), set(columns)) == ({6, 7, 8, 9, 10}, {2, 3, 4, 5, 6})
 
 
-def test_the_reservoir_is_uniform_and_keeps_rows_with_their_labels():
+def test_the_reservoir_is_uniform_and_keeps_rows_with_their_labels_and_extras():
     def fill(key):
         def offer(stored, step):
             rows = 10 * step + jnp.arange(10)
-            return memory.reservoir(stored, jax.random.fold_in(key, step), Batch(1.0 * rows[:, None], rows, rows < 95))[
-                0
-            ], None
+            batch = Batch(1.0 * rows[:, None], rows, rows < 95)
+            return memory.reservoir_update(stored, jax.random.fold_in(key, step), batch, {"twice": 2 * rows}), None
 
-        return jax.lax.scan(offer, memory.empty(5, Spec((1,), 100)), jnp.arange(10))[0]
+        return jax.lax.scan(offer, memory.empty_memory(5, Spec((1,), 100), {"twice": 0}), jnp.arange(10))[0]
 
     kept = jax.vmap(fill)(jax.random.split(KEY, 4000))
     np.testing.assert_array_equal(kept.x[..., 0], kept.y)
+    np.testing.assert_array_equal(kept.extras["twice"], 2 * kept.y)
     np.testing.assert_allclose(np.bincount(np.ravel(kept.y)) / 4000, np.full(95, 5 / 95), atol=0.015)
 
 
 def test_memory_fills_free_slots_then_evicts_the_least_worthy():
     def offer(stored, labels, mask):
         batch = Batch(jnp.zeros((3, 1)), jnp.array(labels), jnp.array(mask, bool))
-        return memory.admit(stored, batch, jnp.array([5.0, 1, 7, 3]))
+        return memory.priority_update(stored, batch, jnp.array([5.0, 1, 7, 3]))
 
-    stored = offer(memory.empty(4, Spec((1,), 9)), [1, 2, 3], [1, 1, 1])
+    stored = offer(memory.empty_memory(4, Spec((1,), 9)), [1, 2, 3], [1, 1, 1])
     assert offer(stored, [4, 5, 6], [1, 0, 1]).y.tolist() == [1, 6, 3, 4]

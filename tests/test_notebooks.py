@@ -9,4 +9,5 @@ from helpers import ROOT
 def test_the_notebook_runs(path, tmp_path):
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
-    assert notebook.cells[-1].execution_count
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", []))
+    assert "running on cpu" in printed and "Warning" not in printed

@@ -1,34 +1,94 @@
 """Models stored by released versions must keep opening. Never rewrite the archives in tests/stored.
 
-Each holds one workdir per learner layout, with rows `x` and the `answers` that its release gave.
+Each holds workdirs with rows `x` and the `answers` that their release gave. `format1-continued` has one of each
+method, written by commit ae1f6d2, with its training files and the answers after that commit had `continued` it.
 """
 
+import json
 import shutil
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, results
 
 import oddl_jax
+from oddl_jax.run import migrations
 
 LAYOUTS = ["oddl_s2", "oddl_u", "oddl_plus", "replay", "ridge", "mdl_passive", "mdl_active", "mdl_mixture"]
+CONTINUED = [*LAYOUTS, "oddl", "oddl_random", "oddl_s", "finetune", "vae_replay", "convolutional"]
 
 
-@pytest.fixture(scope="module", params=["format1"])
-def stored(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    shutil.unpack_archive(ROOT / "tests" / "stored" / f"{request.param}.zip", folder)
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stored")
+    for name in ("format1", "format1-continued"):
+        shutil.unpack_archive(ROOT / "tests" / "stored" / f"{name}.zip", folder / name)
     return folder
+
+
+def answers(model, x):
+    return model.predict_proba(x) if model.labels else model.score_samples(x)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_opens_and_answers_as_it_did(stored, layout):
-    model, recorded = oddl_jax.load(stored / layout), np.load(stored / layout / "recorded.npz")
-    answers = model.predict_proba(recorded["x"]) if model.labels else model.reconstruct(recorded["x"]) / 255
-    np.testing.assert_allclose(answers, recorded["answers"], atol=0.01)
+    model = oddl_jax.load(stored / "format1" / layout)
+    recorded = np.load(stored / "format1" / layout / "recorded.npz")
+    found = model.predict_proba(recorded["x"]) if model.labels else model.reconstruct(recorded["x"]) / 255
+    np.testing.assert_allclose(found, recorded["answers"], atol=0.01)
 
 
-def test_it_learns_on(stored):
-    model, x = oddl_jax.DriftClassifier.load(stored / "mdl_mixture"), {"x1": 0.5}
-    model.learn_one(x, 7)
-    assert set(model.predict_proba_one(x)) == {0, 1, 7}
+def test_a_drift_estimator_learns_on(stored):
+    model = oddl_jax.DriftClassifier.load(stored / "format1" / "mdl_mixture")
+    model.learn_one({"x1": 0.5}, 7)
+    assert set(model.predict_proba_one({"x1": 0.5})) == {0, 1, 7}
+
+
+@pytest.mark.parametrize("name", CONTINUED)
+def test_it_continues_as_its_release_did(stored, name, tmp_path):
+    folder = stored / "format1-continued"
+    recorded = np.load(folder / name / "recorded.npz")
+    model = oddl_jax.load(folder / name)
+    np.testing.assert_allclose(answers(model, recorded["x"]), recorded["answers"], atol=0.005)
+
+    rows = folder / model.config.stream.path.replace("first", "second")
+    oddl_jax.train(model.config.override({"stream.path": str(rows)}), tmp_path, continue_from=folder / name, quiet=True)
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    found = answers(oddl_jax.load(tmp_path), recorded["x"])
+    assert np.abs(found - recorded["answers"]).max() > 0
+    # The mean, since rounding can send a row to another expert.
+    assert np.abs(found - recorded["continued"]).mean() < 0.02
+
+
+@pytest.mark.parametrize("name", ["oddl_s2", "mdl_mixture", "shuffled"])
+def test_a_finished_run_is_still_the_same_run(stored, name, monkeypatch):
+    monkeypatch.chdir(stored / "format1-continued")
+    before = results(stored / "format1-continued" / name)
+    assert oddl_jax.train(oddl_jax.load(name).config, name, quiet=True) == before
+    assert before["method"] in oddl_jax.write_report(name).read_text()
+
+
+def test_an_unfinished_run_resumes_in_place(stored):
+    workdir = stored / "format1-continued" / "unfinished"
+    with pytest.warns(UserWarning, match="unfinished"):
+        config = oddl_jax.load(workdir).config
+    finished = oddl_jax.train(config, workdir, quiet=True)
+    assert not np.isnan(np.array(finished["accuracy_matrix"], float)).any()
+    recorded = np.load(workdir / "recorded.npz")
+    assert np.abs(oddl_jax.load(workdir).predict_proba(recorded["x"]) - recorded["answers"]).mean() < 0.005
+
+
+def test_a_saved_estimator_learns_on_and_is_saved_over(stored):
+    folder = stored / "format1-continued"
+    recorded = np.load(folder / "saved_online" / "recorded.npz")
+    rows = np.load(folder / "second.npz")
+    model = oddl_jax.OnlineClassifier.load(folder / "saved_online")
+    np.testing.assert_allclose(model.predict_proba(recorded["x"]), recorded["answers"], atol=0.005)
+    model.partial_fit(rows["x_train"], rows["y_train"]).save(folder / "saved_online")
+    found = oddl_jax.OnlineClassifier.load(folder / "saved_online").predict_proba(recorded["x"])
+    assert np.abs(found - recorded["continued"]).mean() < 0.02
+
+
+def test_a_users_own_names_are_not_migrated():
+    stored = {"live-classifier-params-head-bias", "live-classifier-params-Dense_0-bias"}
+    assert all(migrations.name_in_format_1(name, stored) == name for name in stored)

@@ -11,7 +11,6 @@ import numpy as np
 from experiments.benchmarks.timing import seconds_of
 from experiments.suites import DRIFT_STREAMS
 from oddl_jax.data import sources
-from oddl_jax.learners.methods import make_learner
 from oddl_jax.presets import get_config
 from oddl_jax.run.trainer import Trainer
 
@@ -69,7 +68,7 @@ def _on_stream(name: str) -> dict[str, dict[str, float]]:
     config = get_config(name)
     stream = sources.open_stream(config.stream, 0, sources.resolve_data_dir(None))
     x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
-    start = functools.partial(Trainer.start, functools.partial(make_learner, config), stream.spec, 1, 0)
+    start = functools.partial(Trainer.start, config, stream.spec)
     compiling, trainer = seconds_of(lambda: list(start().learn(x[:2], y[:2]))), start()
     peers = {peer: _river(model, x, y) for peer, model in _peers().items()}
     measured = _taking_turns({"ours": _ours(trainer, x, y), **peers}, y)

@@ -15,11 +15,12 @@ from experiments.benchmarks.timing import ROOT, cold_and_warm, seconds_of, timed
 from oddl_jax.data import image_sets, sources
 from oddl_jax.kernels import discrepancy
 from oddl_jax.kernels.stacks import map_stack, stack
-from oddl_jax.learners import memory, trainee
-from oddl_jax.learners.expert import ExpertModel
-from oddl_jax.learners.interface import Batch
-from oddl_jax.learners.parts import comparison
-from oddl_jax.learners.parts.contracts import Frozen, Scene
+from oddl_jax.learners import memory
+from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.experts.model import ExpertModel
+from oddl_jax.learners.experts.optimisation import ExpertTrainState, start_training, update
+from oddl_jax.learners.oddl import comparison
+from oddl_jax.learners.oddl.contracts import FrozenExpert, ReviewContext
 from oddl_jax.settings import ExpertSettings, MixtureSettings
 from oddl_jax.spec import Spec
 
@@ -52,11 +53,11 @@ def _resnet_updates() -> Work:
     model = ExpertModel(settings, Spec((32, 32, 3), 10), classifier=True, vae=False)
     key, rows = jax.random.PRNGKey(0), sizes.RESNET_ROWS
     batch = Batch(_pixels(rows, 32, 32, 3), jnp.arange(rows) % 10, jnp.ones(rows, bool))
-    start = jax.jit(lambda: trainee.start(model, model.meet(model.init(key), batch)))()
+    start = jax.jit(lambda: start_training(model, model.observe(model.init(key), batch)))()
 
     @jax.jit
-    def loop(current: trainee.Trainee, rows: Batch) -> trainee.Trainee:  # a compiled loop, as in a run
-        return jax.lax.fori_loop(0, sizes.UPDATES, lambda _, state: trainee.update(model, state, key, rows)[0], current)
+    def loop(current: ExpertTrainState, rows: Batch) -> ExpertTrainState:  # a compiled loop, as in a run
+        return jax.lax.fori_loop(0, sizes.UPDATES, lambda _, state: update(model, state, key, rows)[0], current)
 
     return functools.partial(loop, start, batch)
 
@@ -66,23 +67,23 @@ def _our_work() -> Iterator[tuple[str, str, Work]]:
     spec, key, rows = Spec((28, 28, 1), 10), jax.random.PRNGKey(0), sizes.MEMORY
     model = ExpertModel(ExpertSettings(latents=sizes.LATENTS), spec, classifier=True, vae=True)
     expert = jax.jit(model.init)(key)
-    frozen = Frozen(expert, _pixels(sizes.PROBES, *spec.shape), jnp.zeros(sizes.PROBES, jnp.int32), ())
+    frozen = FrozenExpert(expert, _pixels(sizes.PROBES, *spec.shape), jnp.zeros(sizes.PROBES, jnp.int32), ())
     stored = memory.Memory(_pixels(rows, *spec.shape), jnp.zeros(rows, jnp.int32), jnp.arange(rows), jnp.int32(rows))
     x, noise = _pixels(sizes.SCORED_ROWS, *spec.shape), jax.random.normal(key, (sizes.SAMPLES, 1, sizes.LATENTS))
 
     @jax.jit
-    def check(opinions: comparison.Opinions, scene: Scene) -> Array:
-        losses = comparison.compare(model, MixtureSettings(), opinions, scene)[1]
-        return discrepancy.discrepancy(*losses, scene.memory.filled)
+    def check(cached: comparison.ExpertOutputs, context: ReviewContext) -> Array:
+        losses = comparison.compare(model, MixtureSettings(), cached, context)[1]
+        return discrepancy.discrepancy(*losses, context.memory.filled)
 
     bounds = jax.jit(lambda experts, x, noise: map_stack(lambda entry: model.iwelbo(entry.expert, x, noise), experts))
     for count in sizes.EXPERTS:
         experts = stack([frozen] * count)
-        scene = Scene(key, expert, experts, jnp.int32(-1), stored, stored.rows, None)
-        nothing = comparison.no_opinions(experts.capacity, rows)
+        context = ReviewContext(key, expert, experts, jnp.int32(-1), stored, stored.rows, None)
+        nothing = comparison.no_outputs(experts.capacity, rows)
         cached = nothing._replace(covered=jnp.int32(rows - MixtureSettings().check_every))
-        yield f"discrepancy {count}", f"discrepancy {count}", functools.partial(check, nothing, scene)
-        yield f"discrepancy with our cache {count}", f"discrepancy {count}", functools.partial(check, cached, scene)
+        yield f"discrepancy {count}", f"discrepancy {count}", functools.partial(check, nothing, context)
+        yield f"discrepancy with our cache {count}", f"discrepancy {count}", functools.partial(check, cached, context)
         yield f"IWELBO {count}", f"IWELBO {count}", functools.partial(bounds, experts, x, noise)
     yield f"{sizes.UPDATES} ResNet updates", "resnet 0", _resnet_updates()
 

@@ -4,7 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from experiments.records import RESULTS, markdown
+from experiments.records import RESULTS
+from oddl_jax.sweeps.table import markdown
 
 RECORDED = RESULTS / "benchmarks.json"
 ON_ACCELERATOR = "_accelerator"  # ends the names of such entries, so that they leave the CPU's in place

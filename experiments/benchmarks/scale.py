@@ -16,8 +16,9 @@ import pandas as pd
 
 from experiments.benchmarks.timing import cold_and_warm, timed_process, timed_run
 from oddl_jax.data import drift_sets, sources
-from oddl_jax.learners import memory, trainee
-from oddl_jax.learners.methods import expert_model, make_learner
+from oddl_jax.learners.experts.optimisation import ExpertTrainState, update
+from oddl_jax.learners.factories import expert_model
+from oddl_jax.learners.memory import Memory, sample_memory
 from oddl_jax.presets import get_config
 from oddl_jax.run.trainer import Trainer
 from oddl_jax.settings import Config
@@ -27,7 +28,7 @@ TURN_ROWS = 1000
 
 def _start(config: Config) -> tuple[Trainer, Any]:
     stream = sources.open_stream(config.stream, 0, sources.resolve_data_dir(None))
-    return Trainer.start(functools.partial(make_learner, config), stream.spec, config.stream.batch_size, 0), stream
+    return Trainer.start(config, stream.spec), stream
 
 
 def _counting_compiles() -> collections.Counter:
@@ -63,9 +64,9 @@ def overhead() -> dict[str, float]:
     model, live = expert_model(config, stream.spec), trainer.state.live
 
     @functools.partial(jax.jit, donate_argnums=0)
-    def bare(current: trainee.Trainee, stored: memory.Memory) -> trainee.Trainee:
-        def one(state: trainee.Trainee, key: jax.Array) -> tuple[trainee.Trainee, None]:
-            return trainee.update(model, state, key, memory.draw(stored, key, config.expert.minibatch))[0], None
+    def bare(current: ExpertTrainState, stored: Memory) -> ExpertTrainState:
+        def one(state: ExpertTrainState, key: jax.Array) -> tuple[ExpertTrainState, None]:
+            return update(model, state, key, sample_memory(stored, key, config.expert.minibatch)[0])[0], None
 
         return jax.lax.scan(one, current, jax.random.split(live.key, TURN_ROWS // config.stream.batch_size))[0]
 
@@ -107,7 +108,7 @@ def growth() -> list[dict[str, float]]:
                         "experts": len(trainer.state.frozen) + 1,
                         "step_ms": 1000 * statistics.median(steps[-30:]),
                         "check_ms": 1000 * statistics.median(checks[-3:]),
-                        "step_compiles": compiles["jit(_run_stretch)"],
+                        "step_compiles": compiles["jit(run_stretch)"],
                         "check_compiles": compiles["jit(_review)"],
                         "state_mb": trainer.state_bytes / 1e6,
                         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

@@ -1,35 +1,35 @@
-"""What each command does with its flags."""
+"""What each command on one run does with its flags."""
 
 import atexit
 import contextlib
 import gc
 import logging
 import os
-from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from oddl_jax.errors import OddlError
-from oddl_jax.presets import get_config, resolve_method
+from oddl_jax.files import local_path
+from oddl_jax.presets import get_config, load_method, resolve_method, with_changes
 from oddl_jax.report.summary import summary_rows
-from oddl_jax.settings import Config
+from oddl_jax.run import layout
+from oddl_jax.settings import Config, as_given
+from oddl_jax.sweeps.plan import parse_assignments
 
 
-def _changes(values: flags.FlagValues) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
-    for assignment in values.set:
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise OddlError(f"--set takes dotted.key=value, not {assignment!r}")
-        changes[key.strip()] = value
-    given = {
-        "method": values.method,
-        "seed": values.seed,
-        "stream.path": values.data,
-        "stream.target": values.target,
-    }
-    return changes | {key: value for key, value in given.items() if value is not None}
+def given_changes(values: flags.FlagValues) -> dict[str, Any]:
+    """The settings that `--set`, `--data` and `--target` state."""
+    shorthands = {"stream.path": values.data, "stream.target": values.target}
+    return parse_assignments(values.set, "--set") | {key: text for key, text in shorthands.items() if text is not None}
+
+
+def register_own_methods(values: flags.FlagValues) -> None:
+    """A user's file runs only when a flag names it, never from a workdir."""
+    if values.config:
+        get_config(values.config)
+    if values.method:
+        load_method(values.method)
 
 
 def _start_jax() -> None:
@@ -49,53 +49,58 @@ def _start_jax() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
-def _training_config(values: flags.FlagValues) -> Config:
-    """With --continue_from, the earlier run's settings are the defaults."""
-    config = get_config(values.config or ("custom" if values.data else "split_digits"))
-    if values.continue_from:
-        from oddl_jax.run.workdir import Workdir
+def _continued_config(earlier_run: str) -> Config:
+    """The earlier run's settings, for rows in file order."""
+    from oddl_jax.run.workdir import Workdir
 
-        earlier = Workdir(values.continue_from).read_config()
-        order = "drift" if earlier.stream.order == "drift" else "file"
-        config = earlier.override({"stream.order": order, "stream.path": "", "stream.fraction": 1.0})
-    return resolve_method(config.override(_changes(values)))
+    earlier = Workdir(earlier_run).read_config()
+    order = "drift" if earlier.stream.order == "drift" else "file"
+    return as_given(earlier.override({"stream.order": order, "stream.path": "", "stream.fraction": 1.0}))
+
+
+def _training_config(values: flags.FlagValues) -> Config:
+    config = get_config(values.config or ("custom" if values.data else "split_digits"))
+    changes = given_changes(values)
+    if values.method is not None:
+        changes["method"] = load_method(values.method)
+    if values.seed is not None:
+        changes["seed"] = values.seed
+    if values.continue_from:
+        config = _continued_config(values.continue_from)
+    return resolve_method(with_changes(config, changes))
 
 
 def train(values: flags.FlagValues) -> None:
     config = _training_config(values)
     if values.coordinator and not values.shard:
         raise OddlError("--coordinator goes with --shard")
+    workdir = local_path(values.workdir or f"runs/{config.name}-{config.method}-{config.seed}")
     _start_jax()
-    from oddl_jax.run import processes, training
+    from oddl_jax.run import experiment, processes
 
     processes.join(values.coordinator)
-    workdir = values.workdir or f"runs/{config.name}-{config.method}-{config.seed}"
     options: dict[str, Any] = {name: values[name].value for name in ("data_dir", "continue_from", "shard", "quiet")}
-    results = training.train(config, workdir, **options)
+    results = experiment.train(config, workdir, **options)
     if processes.is_leader():
-        for name, value in [*summary_rows(results), ("results", Path(workdir) / "results.json")]:
+        for name, value in [*summary_rows(results), ("results", workdir / layout.RESULTS)]:
             print(f"{name:36}{value}")
 
 
-def _register_methods(values: flags.FlagValues) -> None:
-    """A config file may define its own method. It runs only when named, never from a workdir."""
-    if values.config:
-        get_config(values.config)
-    _start_jax()
-
-
 def predict(values: flags.FlagValues) -> None:
-    _register_methods(values)
+    output = layout.output_path(values.output)
+    register_own_methods(values)
+    _start_jax()
     from oddl_jax.cli.predictions import write_predictions
     from oddl_jax.run import processes
 
     with processes.all_devices(values.shard):
-        rows = write_predictions(Path(values.workdir), _changes(values), Path(values.output), values.data_dir)
+        rows = write_predictions(local_path(values.workdir), given_changes(values), output, values.data_dir)
     print(f"{rows:,} predictions: {values.output}")
 
 
 def report(values: flags.FlagValues) -> None:
-    _register_methods(values)
+    register_own_methods(values)
+    _start_jax()
     from oddl_jax.report.page import write_report
 
     print(f"report: {write_report(values.workdir)}")

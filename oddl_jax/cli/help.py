@@ -1,29 +1,32 @@
 """The text of `oddl --help`."""
 
+import contextlib
 import textwrap
+from collections.abc import Sequence
 
 from absl import flags
 
-from oddl_jax.presets import CONFIGS, METHODS
-from oddl_jax.settings import Config, walk
-
-USAGE = """usage: oddl train [--config=NAME] [--method=NAME] [--data=PATH] [--set=KEY=VALUE] ...
-       oddl predict --workdir=DIR --data=PATH --output=FILE.csv
-       oddl report --workdir=DIR"""
+from oddl_jax import fields
+from oddl_jax.cli.commands import register_own_methods
+from oddl_jax.cli.flags import USAGE
+from oddl_jax.presets import CONFIGS
+from oddl_jax.registry import METHODS
+from oddl_jax.settings import Config, own_fields, walk
 
 
 def _section(title: str, rows: dict[str, str]) -> str:
     width = max(map(len, rows))
-    return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in rows.items())])
+    return "\n".join([title, *(f"  {name:{width}}  {text}".rstrip() for name, text in rows.items())])
 
 
-def help_text(values: flags.FlagValues) -> str:
-    settings = {
-        f"{key}={value}": field.metadata["about"]
-        + (f" [{', '.join(field.metadata['choices'])}]" if field.metadata["choices"] else "")
-        for key, field, value in walk(Config())
-        if field.metadata
-    }
+def help_text(values: flags.FlagValues, arguments: Sequence[str]) -> str:
+    """A file among the `arguments` is run, so that its methods and their settings are listed too."""
+    with contextlib.suppress(flags.Error):  # help is most wanted when the flags are wrong
+        values(["oddl", *arguments], known_only=True)
+    register_own_methods(values)
+    settings = {f"{key}={value}": fields.describe(field) for key, field, value in walk(Config()) if field.metadata}
+    for method in METHODS:
+        settings |= {f"{key}={field.default}": fields.describe(field) for key, field in own_fields(method).items()}
     sections = [
         USAGE,
         _section("flags:", {f"--{name}": values[name].help for name in values}),

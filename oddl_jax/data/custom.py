@@ -2,18 +2,22 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddl_jax.data import arrays, images
+from oddl_jax.data.edits import edited_error
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
-from oddl_jax.data.stream import CHUNK_BYTES, Rows, Schema, Stream, TestSet
-from oddl_jax.errors import OddlError
+from oddl_jax.data.stream import CHUNK_BYTES, Examples, Schema, Stream, TestSet, read_by_index
+from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings import StreamSettings
 from oddl_jax.spec import Spec
+
+Arrays = Mapping[str, Any] | tuple[Any, Any]
 
 
 class Split(NamedTuple):
@@ -23,9 +27,11 @@ class Split(NamedTuple):
     x: Any
     y: Any
     files: list[str] | None = None
+    tasks: Any = None
 
     def places(self) -> Iterator[np.ndarray]:
-        count, size = self.x.shape[0], int(np.clip(CHUNK_BYTES // max(np.prod(self.x.shape[1:]), 1), 1, 5000))
+        count = self.x.shape[0]
+        size = int(np.clip(CHUNK_BYTES // max(np.prod(self.x.shape[1:]), 1), 1, 5000))
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
     def rows(self, places: np.ndarray, schema: Schema) -> np.ndarray:
@@ -39,38 +45,45 @@ class _Pictures:
     """Images of any sizes, each brought to one shape when it is read."""
 
     def __init__(self, items: Any, open_one: Any, longest: int, schema: Schema | None) -> None:
-        self.items, self.open_one = items, open_one
+        self.items = items
+        self.open_one = open_one
         if schema and schema.pixel_range:
             self.shape = (len(items), *schema.shape)
             return
-        sample = (open_one(items[i]) for i in np.unique(np.linspace(0, len(items) - 1, 50, dtype=int)).tolist())
-        forms = [(image.height, image.width, 1 if image.getbands()[0] in "1LIF" else 3) for image in sample]
-        self.shape = (
-            len(items),
-            *images.fitted_shape(*forms[0][:2], max(form[2] for form in forms), longest),
-        )
+        first = open_one(items[0])
+        sampled = np.unique(np.linspace(0, len(items) - 1, 50, dtype=int)).tolist()
+        is_grey = all(open_one(items[i]).getbands()[0] in "1LIF" for i in sampled)
+        self.shape = (len(items), *images.fitted_shape(first.height, first.width, 1 if is_grey else 3, longest))
 
     def __getitem__(self, places: np.ndarray) -> np.ndarray:
         return np.stack([images.conform(self.open_one(self.items[i]), self.shape[1:]) for i in places.tolist()])
 
 
-def _array_splits(path: Path, found: dict[str, Any]) -> list[Split]:
+def _array_splits(source: Path | str, found: dict[str, Any]) -> list[Split]:
     if len(found) == 1 and not {"x_test", "y_train", "y"} & set(found):
         found = {"x_train": next(iter(found.values()))}
-    names = [(f"x{end}", f"y{end}") for end in ("_train" if "x_train" in found else "", "_test") if f"x{end}" in found]
-    if not names:
-        raise OddlError(
-            f"{path}: expected x_train (and any of y_train, x_test, y_test); found {', '.join(found) or 'nothing'}"
-        )
-    splits = [Split(f"{path}: {x}", found[x], found.get(y)) for x, y in names]
-    for split in splits:
-        if not split.x.shape or not split.x.shape[0]:
-            raise OddlError(f"{split.name} has no rows")
-        if split.y is not None and split.y.shape not in ((split.x.shape[0],), (split.x.shape[0], 1)):
-            raise OddlError(
-                f"{split.name} has {split.x.shape[0]} rows, so its labels need that shape, not {split.y.shape}"
-            )
+    endings = [ending for ending in ("_train" if "x_train" in found else "", "_test") if f"x{ending}" in found]
+    if not endings:
+        listing = ", ".join(found) or "nothing"
+        raise OddlError(f"{source}: expected x_train (and any of y_train, x_test, y_test); found {listing}")
+    used = {f"{kind}{ending}" for kind in ("x", "y", "task") for ending in endings}
+    if unused := sorted(set(found) - used):
+        warn(f"{source}: not used: {', '.join(unused)}. The names are x_, y_ and task_, with train or test")
+    splits = []
+    for ending in endings:
+        split = Split(f"{source}: x{ending}", found[f"x{ending}"], found.get(f"y{ending}"))
+        splits.append(split._replace(tasks=found.get(f"task{ending}")))
+        _check_lengths(splits[-1])
     return splits
+
+
+def _check_lengths(split: Split) -> None:
+    if not split.x.shape or not split.x.shape[0]:
+        raise OddlError(f"{split.name} has no rows")
+    rows = split.x.shape[0]
+    for kind, column in {"labels": split.y, "tasks": split.tasks}.items():
+        if column is not None and column.shape not in ((rows,), (rows, 1)):
+            raise OddlError(f"{split.name} has {rows} rows, so its {kind} need that shape, not {column.shape}")
 
 
 def _folder_splits(folder: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
@@ -98,9 +111,9 @@ def _tfds_splits(name: str, data_dir: Path, settings: StreamSettings, schema: Sc
 
 def open_splits(location: str, data_dir: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
     """The training rows, then the test rows if there are any."""
-    path = Path(location)
     if location.startswith("tfds:"):
         return _tfds_splits(location.removeprefix("tfds:"), data_dir, settings, schema)
+    path = Path(location)
     if not path.exists():
         raise OddlError(f"{path}: no such file or folder")
     if path.is_dir():
@@ -119,37 +132,95 @@ def _schema_of(split: Split, image_size: int) -> Schema:
     return arrays.describe(split.x[first], split.name, image_size)
 
 
-def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None) -> Stream:
-    """Reads everything once, so that bad input is refused before anything is learned or stored."""
-    train, *tests = open_splits(settings.path, data_dir, settings, schema)
+def _given_splits(data: Arrays) -> list[Split]:
+    if isinstance(data, tuple) and len(data) == 2:
+        data = dict(zip(("x_train", "y_train"), data, strict=True))
+    if not isinstance(data, Mapping):
+        raise OddlError(f"data must be a pair (x, y) or a mapping with x_train, not {type(data).__name__}")
+    return _array_splits("data", {str(name).lower(): np.asarray(v) for name, v in data.items() if v is not None})
+
+
+class _CheckedRows:
+    """A split that has been read once. A row that differs when it is read again is refused."""
+
+    def __init__(self, split: Split, schema: Schema, vocabulary: Vocabulary | None, *, extend: bool) -> None:
+        self.split = split
+        self.schema = schema
+        self.y = np.zeros(split.x.shape[0], np.int32)
+        self.digest = hashlib.sha256()
+        self._checksums = np.zeros(len(self.y), np.uint32)
+        for places in split.places():
+            x = split.rows(places, schema)
+            if vocabulary is not None:
+                labels = split.y[places].ravel()
+                source = f"{split.name}, label of row"
+                self.y[places] = vocabulary.encode(labels, source, places.tolist(), extend=extend)
+            self.digest.update(x.tobytes() + self.y[places].tobytes())
+            self._checksums[places] = _checksums(x)
+
+    def take(self, places: np.ndarray) -> np.ndarray:
+        try:
+            x = self.split.rows(places, self.schema)
+        except IndexError:  # the file has lost rows
+            raise edited_error(self.split.name) from None
+        if (_checksums(x) != self._checksums[places]).any():
+            raise edited_error(self.split.name)
+        return x
+
+
+def _checksums(x: np.ndarray) -> np.ndarray:
+    return np.fromiter(map(zlib.crc32, np.ascontiguousarray(x)), np.uint32, len(x))
+
+
+def _task_numbers(train: Split, test: Split | None) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Users' names for tasks as numbers from 0, in sorted order."""
+    if train.tasks is None:
+        if test is not None and test.tasks is not None:
+            warn("task_test is not used, because there is no task_train")
+        return None, None
+    names, train_numbers = np.unique(train.tasks[:].ravel(), return_inverse=True)
+    if test is None or test.tasks is None:
+        return train_numbers, None
+    test_names = test.tasks[:].ravel()
+    if len(strays := np.setdiff1d(test_names, names)):
+        raise OddlError(f"{test.name}: task_test has the task {strays[0]}, and task_train does not")
+    return train_numbers, np.searchsorted(names, test_names)
+
+
+def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None, data: Arrays | None = None) -> Stream:
+    """The rows in file order. All are read once, so that bad input is refused before anything is learned or stored."""
+    train, *others = open_splits(settings.path, data_dir, settings, schema) if data is None else _given_splits(data)
     labelled = settings.labelled and train.y is not None
     if schema and labelled != bool(schema.labels):
-        raise OddlError(
-            f"{train.name}: the model was trained {'with' if schema.labels else 'without'} labels, unlike these rows"
-        )
-    known = schema or _schema_of(train, settings.image_size)
-    vocabulary, digest = Vocabulary(known.labels), hashlib.sha256()
+        trained = "with" if schema.labels else "without"
+        raise OddlError(f"{train.name}: the model was trained {trained} labels, unlike these rows")
+    schema = schema or _schema_of(train, settings.image_size)
+    vocabulary = Vocabulary(schema.labels) if labelled else None
+    rows = _CheckedRows(train, schema, vocabulary, extend=True)
 
-    def take(split: Split, places: np.ndarray) -> Rows:
-        y = np.zeros(len(places), np.int32)
-        if labelled and split.y is not None:
-            y = vocabulary.encode(
-                split.y[places].ravel(), f"{split.name}, label of row", places.tolist(), extend=split is train
-            )
-        return split.rows(places, known), y
+    test = others[0] if others else None
+    if test and labelled and test.y is None:
+        warn(f"{test.name} has no labels, so it is not scored")
+        test = None
+    tasks, test_tasks = _task_numbers(train, test)
+    test_set = None
+    test_digest = hashlib.sha256(b"" if tasks is None else tasks.tobytes())
+    if test:
+        test_rows = _CheckedRows(test, schema, vocabulary, extend=False)
+        groups = test_rows.y if test_tasks is None else test_tasks
+        test_set = TestSet(test_rows.take, test_rows.y if labelled else None, groups, has_tasks=test_tasks is not None)
+        test_digest.update(test_rows.digest.digest() + groups.tobytes())
 
-    def read(offset: int) -> Iterator[Rows]:
-        return (take(train, places[places >= offset]) for places in train.places() if places[-1] >= offset)
-
-    for x, y in read(0):
-        digest.update(x.tobytes() + y.tobytes())
-    test = None
-    if tests and (tests[0].y is not None or not labelled):
-        y = np.concatenate([take(tests[0], places)[1] for places in tests[0].places()])
-        test = TestSet(lambda places: tests[0].rows(places, known), y if labelled else None, y, has_tasks=False)
-    spec = Spec(tuple(known.shape), FIRST_CLASS_CAPACITY * labelled)
-    remark = (
-        f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(vocabulary.labels)} classes"
+    labels = vocabulary.labels if vocabulary else []
+    spec = Spec(tuple(schema.shape), FIRST_CLASS_CAPACITY * labelled)
+    return Stream(
+        spec=spec,
+        schema=dataclasses.replace(schema, labels=labels),
+        length=len(rows.y),
+        read=read_by_index(lambda places: (rows.take(places), rows.y[places]), len(rows.y), train.x.shape[1:]),
+        fingerprint=rows.digest.hexdigest(),
+        test=test_set,
+        remarks=(f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(labels)} classes",),
+        test_fingerprint=test_digest.hexdigest(),
+        examples=Examples(rows.take, rows.y, tasks),
     )
-    final = dataclasses.replace(known, labels=vocabulary.labels)
-    return Stream(spec, final, train.x.shape[0], read, digest.hexdigest(), test, remarks=(remark,))

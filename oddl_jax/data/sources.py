@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from oddl_jax.data import custom, drift_sets, image_sets, orders
+from oddl_jax.data import custom, drift_sets, edits, image_sets, orders, own_orders
 from oddl_jax.data.stream import Schema, Stream
 from oddl_jax.data.table_files import is_table
 from oddl_jax.data.tables import Table, open_table
 from oddl_jax.errors import OddlError
+from oddl_jax.files import PathLike, local_path
 from oddl_jax.settings import StreamSettings
 
 
@@ -19,29 +20,64 @@ def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "oddl_jax"
 
 
-def resolve_data_dir(given: str | os.PathLike | None) -> Path:
-    return Path(given or os.environ.get("ODDL_DATA_DIR") or cache_home() / "data").expanduser()
+def resolve_data_dir(given: PathLike | None) -> Path:
+    return local_path(given or os.environ.get("ODDL_DATA_DIR") or cache_home() / "data")
 
 
 def open_stream(
-    settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None = None, shuffled: bool = False
+    settings: StreamSettings,
+    seed: int,
+    data_dir: Path,
+    schema: Schema | None = None,
+    shuffled: bool = False,
+    data: custom.Arrays | None = None,
 ) -> Stream:
-    """`schema` is that of a model that is to go on learning from a user's data."""
-    if settings.path and settings.order not in ("file", "drift"):
-        raise OddlError("--data goes with --config=custom or --config=drift")
-    if settings.path:
-        return (
-            open_table(settings, schema) if is_table(settings.path) else custom.open_arrays(settings, data_dir, schema)
-        )
-    if not settings.dataset or settings.order == "file":
+    """A benchmark, or a user's rows from `settings.path` or `data`.
+
+    `schema` is that of a model that is to go on learning from a user's rows. `shuffled` mixes all tasks.
+    """
+    if settings.path and data is not None:
+        raise OddlError("give the rows either as data or as stream.path, not both")
+    if settings.order == "drift" and settings.validation:
+        # Test-then-train has no test set to protect but the stream's own future.
+        first_share = dataclasses.replace(settings, fraction=max(settings.fraction * settings.validation, 0.001))
+        stream = open_stream(dataclasses.replace(first_share, validation=0.0), seed, data_dir, schema, shuffled, data)
+        remark = f"validation: only the first {stream.length:,} rows are learned and scored"
+        return dataclasses.replace(stream, remarks=(*stream.remarks, remark))
+    if settings.path or data is not None:
+        return _own_stream(settings, seed, data_dir, schema, shuffled, data)
+    if not settings.dataset:
         raise OddlError("this config needs your data: add --data=PATH")
     if settings.order == "drift":
         return _drift_benchmark(settings, seed, data_dir, schema)
     return _image_benchmark(settings, seed, data_dir, shuffled)
 
 
+def _own_stream(
+    settings: StreamSettings,
+    seed: int,
+    data_dir: Path,
+    schema: Schema | None,
+    shuffled: bool,
+    data: custom.Arrays | None,
+) -> Stream:
+    was_edited = edits.watch(local_path(settings.path)) if settings.path else lambda: False
+    # Tasks are made of classes even when the learner is given no labels.
+    reading = dataclasses.replace(settings, labelled=settings.labelled or settings.order in ("split", "fuzzy"))
+    if data is not None or not is_table(settings.path):
+        source = custom.open_arrays(reading, data_dir, schema, data)
+    elif settings.order in ("file", "drift"):
+        source = open_table(reading, schema)  # stops after the first `fraction` of its rows
+        settings = dataclasses.replace(settings, fraction=1.0)
+    else:
+        source = open_table(dataclasses.replace(reading, fraction=1.0), schema)
+    stream = own_orders.arrange(source, settings, seed, shuffled, known_labels=schema.labels if schema else [])
+    return dataclasses.replace(stream, was_edited=was_edited)
+
+
 def _drift_benchmark(settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None) -> Stream:
-    name, path = settings.dataset, data_dir / "streams" / f"{settings.dataset}.csv"
+    name = settings.dataset
+    path = data_dir / "streams" / f"{name}.csv"
     if not path.exists():
         if name in drift_sets.GENERATORS:
             return drift_sets.generated_stream(name, seed, settings.fraction)
@@ -54,16 +90,21 @@ def _drift_benchmark(settings: StreamSettings, seed: int, data_dir: Path, schema
 
 def _image_benchmark(settings: StreamSettings, seed: int, data_dir: Path, shuffled: bool) -> Stream:
     """Data sets joined by + follow one another, each with its own classes. Omniglot is one task."""
-    sets, domains = [], list[tuple[int, bool]]()
+    if settings.order == "file":
+        raise OddlError("this config needs your data: add --data=PATH")
+    sets = []
+    domains: list[orders.Domain] = []
     for name in settings.dataset.split("+"):
-        data, first = image_sets.load(name, data_dir, settings.image_size), sum(count for count, _ in domains)
-        domains.append((int(data.y_train.max()) + 1, name == "omniglot"))
-        data = orders.hold_out(data, settings.validation) if settings.validation else data
-        sets.append(data._replace(y_train=data.y_train + first, y_test=data.y_test + first))
+        data = image_sets.load(name, data_dir, settings.image_size)
+        first_class = sum(domain.classes for domain in domains)
+        domains.append(orders.Domain(int(data.y_train.max()) + 1, is_one_task=name == "omniglot"))
+        if settings.validation:
+            data = orders.hold_out(data, settings.validation)
+        sets.append(data._replace(y_train=data.y_train + first_class, y_test=data.y_test + first_class))
     if len({data.x_train.shape[1:] for data in sets}) > 1:
         raise OddlError(f"the images of {settings.dataset} differ in shape, so they cannot form one stream")
     joined = orders.Dataset(*map(np.concatenate, zip(*sets, strict=True)))
-    return orders.arrange(settings, seed, joined, domains, shuffled)
+    return orders.benchmark_stream(settings, seed, joined, domains, shuffled)
 
 
 def read_inputs(

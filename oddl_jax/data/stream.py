@@ -2,13 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from oddl_jax.spec import Spec
 
-Rows = tuple[np.ndarray, np.ndarray]
+Rows = tuple[np.ndarray, np.ndarray]  # x, and class numbers; −1 for a row without a label
 CHUNK_BYTES = 2**22
 
 
@@ -25,6 +25,18 @@ class Schema:
     pixel_range: float = 0  # the value of white in arrays of images; 0 for vectors
     columns: list[dict[str, Any]] | None = None  # a table's features
     target: str = ""
+
+
+class Examples(NamedTuple):
+    """Rows that can be read in any order."""
+
+    take: Callable[[np.ndarray], np.ndarray]  # row numbers -> rows
+    y: np.ndarray  # class numbers
+    tasks: np.ndarray | None = None  # a user's own task numbers, from 0
+
+    def subset(self, rows: np.ndarray) -> "Examples":
+        tasks = None if self.tasks is None else self.tasks[rows]
+        return Examples(lambda places: self.take(rows[places]), self.y[rows], tasks)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +57,12 @@ class Stream:
     read: Callable[[int], Iterator[Rows]]  # chunks, from a row number onwards
     fingerprint: str  # changes when the data does
     test: TestSet | None = None
-    task_ends: tuple[int, ...] = ()
+    task_ends: tuple[int, ...] = ()  # offsets
     remarks: tuple[str, ...] = ()  # what the user should know about how the data was read
+    ended_tasks: tuple[int, ...] = ()  # the task that ends at each of those offsets
+    test_fingerprint: str = ""  # changes when a user's test rows or task numbers do
+    examples: Examples | None = None  # the same rows, from a source that can read them in any order
+    was_edited: Callable[[], bool] = lambda: False  # whether its files have changed since it was opened
 
 
 def read_by_index(

@@ -14,8 +14,8 @@ import pandas as pd
 from oddl_jax import model
 from oddl_jax.data import cells, tables
 from oddl_jax.errors import OddlError
+from oddl_jax.files import PathLike
 from oddl_jax.presets import get_config, resolve_method
-from oddl_jax.run.training import PathLike
 
 Base: Any = importlib.import_module("river.base").Classifier if importlib.util.find_spec("river") else object
 Row = Mapping[Any, Any]

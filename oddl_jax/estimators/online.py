@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from oddl_jax import model
 from oddl_jax.data import arrays
 from oddl_jax.errors import OddlError
+from oddl_jax.files import PathLike
+from oddl_jax.kernels.trees import is_traced
 from oddl_jax.presets import get_config, resolve_method
-from oddl_jax.run.training import PathLike
 from oddl_jax.run.workdir import Workdir
 
 _ACCEPTED: dict[str, Any] = {"allow_nd": True, "ensure_all_finite": "allow-nan"}
@@ -32,7 +32,9 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def __init__(
         self, method: str = "oddl_plus", *, settings: Mapping[str, Any] | None = None, random_state: int = 0
     ) -> None:
-        self.method, self.settings, self.random_state = method, settings, random_state
+        self.method = method
+        self.settings = settings
+        self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -49,12 +51,14 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         rows = self._checked(X)
-        probabilities = np.zeros((len(rows), len(self.classes_)))
-        column = {label: index for index, label in enumerate(self.classes_.tolist())}
-        probabilities[:, [column[label] for label in self.model_.labels]] = self.model_.predict_proba(rows)
-        return probabilities
+        probabilities = self.model_.predict_proba(rows)
+        # A class that was declared and has not come yet has no column of the model's.
+        columns = {label: index for index, label in enumerate(self.model_.labels)}
+        order = np.array([columns.get(label, -1) for label in self.classes_.tolist()])
+        return probabilities[:, order] * (order >= 0)
 
     def predict(self, X: Any) -> np.ndarray:
+        model.refuse_tracers(X, "predict", "predict_proba(X).argmax(1), which numbers `classes_`")
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
@@ -77,15 +81,19 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """A saved estimator, or a run's workdir."""
-        loaded, fitted = model.load(path), Workdir(Path(path)).read_record()["data"]
-        defaults, config = get_config("custom").flat(), loaded.config
+        folder = Workdir(path)
+        config, trainer, _ = folder.restore()
+        loaded = model.Model(config, folder.read_schema(), trainer)
+        fitted = folder.read_record()["data"]
+        defaults = get_config("custom", {"method": config.method}).flat()
         changes = {
             key: value
             for key, value in config.flat().items()
-            if value != defaults[key] and key not in ("method", "seed")
+            if value != defaults.get(key) and key not in ("method", "seed")
         }
         estimator = cls(config.method, settings=changes or None, random_state=config.seed)
-        estimator.model_, estimator.classes_ = loaded, np.unique(fitted.get("classes", loaded.labels))
+        estimator.model_ = loaded
+        estimator.classes_ = np.unique(fitted.get("classes", loaded.labels))
         estimator.n_features_in_ = fitted.get("n_features", loaded._schema.shape[0])
         if fitted.get("feature_names"):
             estimator.feature_names_in_ = np.array(fitted["feature_names"], object)
@@ -93,7 +101,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **_ACCEPTED)
+        return X if is_traced(X) else validate_data(self, X, reset=False, **_ACCEPTED)
 
     def _learn(self, X: Any, y: Any, declared: Any, restart: bool) -> Self:
         before = dict(vars(self))

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-DEFAULT_WEIGHTS = (8.0, 0.1, 0.01)  # gate score, expert's log-probability, expert's ELBO
+GATE_WEIGHT = 8.0
+DEFAULT_WEIGHTS = (GATE_WEIGHT, 0.1, 0.01)  # gate score, expert's log-probability, expert's ELBO
 PRIOR_STRENGTH = 0.1
 FIT_STEPS = 80
 WEAKER_PART_SHARE = 0.5
 LEAST_CLASS_SHARE = 0.01
+LEAST_LOG_PROBABILITY = -12.0  # keeps one mislabelled row from deciding the weights
 
 
 class Evidence(NamedTuple):
@@ -21,10 +23,10 @@ class Evidence(NamedTuple):
     log_shares: Array  # (P, C) log p(expert | class), very low for padding
 
 
-def without_class_sizes(opinions: Array, class_rows: Array) -> Array:
+def without_class_sizes(log_probabilities: Array, class_rows: Array) -> Array:
     """log p(class | x, expert), (P, N, C), as if each expert's classes had been of one size; class_rows (P, C)."""
-    relative = class_rows / jnp.maximum(class_rows.max(1, keepdims=True), 1)
-    return opinions - jnp.log(jnp.maximum(relative, LEAST_CLASS_SHARE))[:, None]
+    relative_sizes = class_rows / jnp.maximum(class_rows.max(1, keepdims=True), 1)
+    return log_probabilities - jnp.log(jnp.maximum(relative_sizes, LEAST_CLASS_SHARE))[:, None]
 
 
 def balancing_importance(class_rows: Array, y: Array, mask: Array) -> Array:
@@ -35,8 +37,10 @@ def balancing_importance(class_rows: Array, y: Array, mask: Array) -> Array:
 
 def combine(weights: Array, evidence: Evidence) -> Array:
     """log p(class | x), (N, C). With weights (a, 0, 0) this is the gate alone, with (0, 1, 1) the experts."""
-    joint = weights[1] * evidence.experts + weights[2] * evidence.elbos[..., None] + evidence.log_shares[:, None]
-    return jax.nn.log_softmax(weights[0] * evidence.gate + jax.nn.logsumexp(joint, 0))
+    gate_weight, classifier_weight, elbo_weight = weights
+    by_expert = classifier_weight * evidence.experts + elbo_weight * evidence.elbos[..., None]
+    by_experts = jax.nn.logsumexp(by_expert + evidence.log_shares[:, None], 0)
+    return jax.nn.log_softmax(gate_weight * evidence.gate + by_experts)
 
 
 def fit_weights(evidence: Evidence, y: Array, importance: Array) -> Array:
@@ -45,23 +49,31 @@ def fit_weights(evidence: Evidence, y: Array, importance: Array) -> Array:
     optimizer = optax.adam(optax.cosine_decay_schedule(0.4, FIT_STEPS), b1=0.7, b2=0.9)
 
     def nats(log_weights: Array) -> Array:
-        of_label = jnp.take_along_axis(combine(jnp.exp(log_weights), evidence), y[:, None], 1)[:, 0]
-        # The floor keeps one mislabelled row from deciding the weights.
-        return -importance @ jnp.logaddexp(of_label, -12.0) + PRIOR_STRENGTH * jnp.square(log_weights - start).sum()
+        log_probabilities = combine(jnp.exp(log_weights), evidence)
+        of_label = jnp.take_along_axis(log_probabilities, y[:, None], 1)[:, 0]
+        label_nats = -(importance * jnp.logaddexp(of_label, LEAST_LOG_PROBABILITY)).sum()
+        return label_nats + PRIOR_STRENGTH * jnp.square(log_weights - start).sum()
 
-    def descend(_: Array, carry: tuple) -> tuple:
-        change, state = optimizer.update(jax.grad(nats)(carry[0]), carry[1])
-        return carry[0] + change, state
+    def descend(_: Array, carry: tuple[Array, optax.OptState]) -> tuple[Array, optax.OptState]:
+        log_weights, optimizer_state = carry
+        change, optimizer_state = optimizer.update(jax.grad(nats)(log_weights), optimizer_state)
+        return log_weights + change, optimizer_state
 
-    return jnp.exp(jax.lax.fori_loop(0, FIT_STEPS, descend, (start, optimizer.init(start)))[0])
+    log_weights, _ = jax.lax.fori_loop(0, FIT_STEPS, descend, (start, optimizer.init(start)))
+    return jnp.exp(log_weights)
 
 
 def favour_better_part(weights: Array, evidence: Evidence, y: Array, importance: Array) -> Array:
-    """Cuts the say of the part that is right less often alone: (3,) -> (3,).
+    """Lowers the weights of the part that is right less often alone: (3,) -> (3,).
 
     The shortest code for a few hundred rows gives it more than is good for accuracy, most of all on rare classes.
     """
-    of_gate = jnp.array([1.0, 0.0, 0.0])
-    gate, experts = (importance @ (combine(part, evidence).argmax(1) == y) for part in (of_gate, 1 - of_gate))
-    weaker = jnp.where(of_gate > 0, gate < experts, experts < gate)
+
+    def hits(part_alone: Array) -> Array:
+        return importance.sum(where=combine(part_alone, evidence).argmax(1) == y)
+
+    gate_alone = jnp.array([1.0, 0.0, 0.0])
+    gate_hits = hits(gate_alone)
+    expert_hits = hits(1 - gate_alone)
+    weaker = jnp.where(gate_alone > 0, gate_hits < expert_hits, expert_hits < gate_hits)
     return jnp.where(weaker, WEAKER_PART_SHARE * weights, weights)

@@ -1,15 +1,29 @@
-"""Where arrays live when work is spread over devices."""
+"""What depends on the kind and the number of devices."""
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.sharding import PartitionSpec
 
+from oddl_jax.kernels.trees import choose
+
 AXIS = "devices"
+Result = TypeVar("Result")
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def branch(condition: Array, when_true: Callable[[], Result], when_false: Callable[[], Result]) -> Result:
+    """`lax.cond` for a learner's step. A GPU would wait for the host to read the condition, so it computes both."""
+    if on_accelerator():
+        return choose(condition, when_true(), when_false())
+    return jax.lax.cond(condition, when_true, when_false)
 
 
 def device_count() -> int:

@@ -4,7 +4,6 @@ P is the padded number of experts, G the samples each one generated, M the rows 
 """
 
 import chex
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -27,13 +26,13 @@ LOSSES = {"class_distance": class_distance, "disagreement": disagreement}
 
 
 def discrepancy(on_generated: Array, on_memory: Array, filled: Array) -> Array:
-    """Eq. 29 and 36. Losses between each expert and the evaluator, (P, G) and (P, M); filled (M,) -> (P,)."""
+    """Eq. 29 and 36. Losses between each expert and the evaluator, (P, G) and (P, M); filled (M,) -> (P,).
+
+    An empty memory counts as a mean loss of 0.
+    """
     chex.assert_rank([on_generated, on_memory, filled], [2, 2, 1])
-
-    def one_expert(generated: Array, memory: Array) -> Array:
-        return jnp.abs(generated.mean() - memory.mean(where=filled))
-
-    return jax.vmap(one_expert)(on_generated, on_memory)
+    memory_loss = on_memory.sum(1, where=filled) / jnp.maximum(filled.sum(), 1)
+    return jnp.abs(on_generated.mean(1) - memory_loss)
 
 
 def expansion_test(discrepancies: Array, valid: Array, threshold: float) -> tuple[Array, Array]:
@@ -58,5 +57,6 @@ def most_redundant(costs: Array, valid: Array) -> Array:
     """
     regret = costs - jnp.diag(costs)
     pairs = valid[:, None] & valid & ~jnp.eye(len(valid), dtype=bool)
-    i, j = jnp.unravel_index(jnp.where(pairs, regret + regret.T, jnp.inf).argmin(), costs.shape)
+    distances = jnp.where(pairs, regret + regret.T, jnp.inf)
+    i, j = jnp.unravel_index(distances.argmin(), costs.shape)
     return jnp.where(regret[i, j] < regret[j, i], j, i)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.kernels import scaling
+from oddl_jax.kernels.precise import matmul
 
 PATCH_SIDE = 6
 POOLS_PER_SIDE = 3
@@ -45,20 +46,23 @@ def fit_patch_filters(key: Array, images: Array, mask: Array, count: int) -> Pat
     place_key, choice_key = jax.random.split(key)
 
     def draw(image_and_key: tuple[Array, Array]) -> Array:
-        found = patches(image_and_key[0])
-        return jax.random.choice(image_and_key[1], found.reshape(-1, found.shape[-1]), (PATCHES_PER_IMAGE,))
+        image, image_key = image_and_key
+        found = patches(image)
+        return jax.random.choice(image_key, found.reshape(-1, found.shape[-1]), (PATCHES_PER_IMAGE,))
 
     sample = jax.lax.map(draw, (images, jax.random.split(place_key, len(images))), batch_size=20)
     sample = sample.reshape(-1, sample.shape[-1])
     share = jnp.repeat(mask, PATCHES_PER_IMAGE) / (PATCHES_PER_IMAGE * jnp.maximum(mask.sum(), 1))
-    mean = share @ sample
-    variances, axes = jnp.linalg.eigh(((sample - mean).T * share) @ (sample - mean))
-    whitening = (axes * jax.lax.rsqrt(variances + WHITENING_FLOOR)) @ axes.T
+    mean = matmul(share, sample)
+    covariance = matmul((sample - mean).T * share, sample - mean)
+    variances, axes = jnp.linalg.eigh(covariance)
+    whitening = matmul(axes * jax.lax.rsqrt(variances + WHITENING_FLOOR), axes.T)
     # Blank patches would all make the same filter, so the draw favours contrast.
     odds = share * jnp.square(sample).mean(1) + 1e-12
-    filters = (jax.random.choice(choice_key, sample, (count,), p=odds / odds.sum()) - mean) @ whitening
-    weights = whitening @ _unit_length(filters).T
-    return PatchFilters(weights, -mean @ weights)
+    chosen = jax.random.choice(choice_key, sample, (count,), p=odds / odds.sum())
+    filters = _unit_length(matmul(chosen - mean, whitening))
+    weights = matmul(whitening, filters.T)
+    return PatchFilters(weights, -matmul(mean, weights))
 
 
 def _pooling(positions: int) -> np.ndarray:
@@ -73,8 +77,8 @@ def patch_features(filters: PatchFilters, image: Array) -> Array:
     """One uint8 (H, W, C) image -> (18 K,) of unit length."""
     found = patches(image)
     pooling = np.kron(_pooling(found.shape[0]), _pooling(found.shape[1]))
-    responses = found.reshape(-1, found.shape[-1]) @ filters.weights + filters.bias
-    pooled = [pooling @ jax.nn.relu(sign * responses - THRESHOLD) for sign in (1, -1)]
+    responses = matmul(found.reshape(-1, found.shape[-1]), filters.weights) + filters.bias
+    pooled = [matmul(pooling, jax.nn.relu(sign * responses - THRESHOLD)) for sign in (1, -1)]
     return _unit_length(jnp.sqrt(jnp.concatenate(pooled).ravel()))
 
 
@@ -89,7 +93,8 @@ def fit_projection(key: Array, x: Array, mask: Array, count: int) -> Projection:
 
 def projected_features(projection: Projection, x: Array) -> Array:
     """One (D,) vector -> (K,) of unit length."""
-    return _unit_length(jax.nn.relu(scaling.squash(projection.moments, x) @ projection.weights + projection.bias))
+    scaled = scaling.squash(projection.moments, x)
+    return _unit_length(jax.nn.relu(matmul(scaled, projection.weights) + projection.bias))
 
 
 def _unit_length(x: Array) -> Array:

@@ -16,24 +16,49 @@ LogLikelihood = Callable[[Array], Array]
 SAMPLES_AT_ONCE = 50
 
 
+@jax.custom_jvp
+def _softplus(logits: Array) -> Array:
+    # log(1 + e) rather than log1p: twice as fast on a CPU, and its error of 1e-7 is lost in the sum.
+    return jnp.maximum(logits, 0) + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
+
+
+@_softplus.defjvp
+def _softplus_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """Derived automatically, the kinks of `maximum` and `abs` would give a slope of 0 at 0, where it is ½."""
+    return _softplus(primals[0]), jax.nn.sigmoid(primals[0]) * tangents[0]
+
+
 def bernoulli_log_likelihood(x: Array, logits: Array) -> Array:
     """x (N, D) in [0, 1], logits (..., N, D) -> (..., N)."""
-    # log(1 + e) rather than log1p: twice as fast on a CPU, and its error of 1e-7 is lost in the sum.
-    softplus = jnp.maximum(logits, 0) + jnp.log(1 + jnp.exp(-jnp.abs(logits)))
-    return (x * logits - softplus).sum(-1)
+    return (x * logits - _softplus(logits)).sum(-1)
 
 
 def gaussian_log_likelihood(x: Array, mean: Array, log_scale: Array | float) -> Array:
     """x (N, D), mean (..., N, D), log_scale broadcastable -> (..., N)."""
-    terms = 0.5 * jnp.square((x - mean) * jnp.exp(-log_scale)) + log_scale + 0.5 * math.log(2 * math.pi)
-    return -terms.sum(-1)
+    standardised = (x - mean) * jnp.exp(-log_scale)
+    return -(0.5 * jnp.square(standardised) + log_scale + 0.5 * math.log(2 * math.pi)).sum(-1)
+
+
+def posterior_samples(mean: Array, log_scale: Array, noise: Array) -> Array:
+    """Posterior mean and log_scale (N, L); standard normal noise (S, N or 1, L) -> z (S, N, L)."""
+    chex.assert_rank([mean, log_scale, noise], [2, 2, 3])
+    return mean + jnp.exp(log_scale) * noise
+
+
+def prior_divergence(mean: Array, log_scale: Array) -> Array:
+    """KL(q(z | x) ‖ N(0, I)): (N, L) each -> (N,)."""
+    return 0.5 * (mean**2 + jnp.exp(2 * log_scale) - 1 - 2 * log_scale).sum(-1)
+
+
+def log_prior_ratio(z: Array, log_scale: Array, noise: Array) -> Array:
+    """log p(z) − log q(z | x) of `posterior_samples`: (S, N)."""
+    return (0.5 * (noise**2 - z**2) + log_scale).sum(-1)
 
 
 def elbo(log_likelihood: LogLikelihood, mean: Array, log_scale: Array, noise: Array) -> Array:
     """Minus Eq. 26. Posterior mean and log_scale (N, L); noise (S, N or 1, L) -> (N,)."""
-    chex.assert_rank([mean, log_scale, noise], [2, 2, 3])
-    divergence = 0.5 * (mean**2 + jnp.exp(2 * log_scale) - 1 - 2 * log_scale).sum(-1)
-    return log_likelihood(mean + jnp.exp(log_scale) * noise).mean(0) - divergence
+    z = posterior_samples(mean, log_scale, noise)
+    return log_likelihood(z).mean(0) - prior_divergence(mean, log_scale)
 
 
 def iwelbo(log_likelihood: LogLikelihood, mean: Array, log_scale: Array, noise: Array) -> Array:
@@ -41,11 +66,10 @@ def iwelbo(log_likelihood: LogLikelihood, mean: Array, log_scale: Array, noise: 
 
     The S samples are decoded a few at a time, so memory does not grow with S.
     """
-    chex.assert_rank([mean, log_scale, noise], [2, 2, 3])
 
     def log_total_weight(some_noise: Array) -> Array:
-        z = mean + jnp.exp(log_scale) * some_noise
-        return jax.nn.logsumexp(log_likelihood(z) + (0.5 * (some_noise**2 - z**2) + log_scale).sum(-1), 0)
+        z = posterior_samples(mean, log_scale, some_noise)
+        return jax.nn.logsumexp(log_likelihood(z) + log_prior_ratio(z, log_scale, some_noise), 0)
 
     samples = len(noise)
     at_once = even_block(samples, SAMPLES_AT_ONCE)

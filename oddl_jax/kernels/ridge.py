@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jax import Array
 
+from oddl_jax.kernels.precise import matmul
+
 PANELS = 6
 
 
@@ -25,12 +27,8 @@ class Solution(NamedTuple):
 
 
 def _panels(features: int) -> list[tuple[int, int]]:
-    return list(itertools.pairwise(sorted({features * i // PANELS for i in range(PANELS + 1)})))
-
-
-def _product(a: Array, b: Array) -> Array:
-    # Accelerators multiply at reduced precision by default, which the solve would amplify.
-    return jnp.matmul(a, b, precision="highest")
+    edges = sorted({features * panel // PANELS for panel in range(PANELS + 1)})
+    return list(itertools.pairwise(edges))
 
 
 def empty_sums(features: int, num_classes: int) -> Sums:
@@ -45,10 +43,10 @@ def accumulate(sums: Sums, h: Array, y: Array, mask: Array) -> Sums:
     # Without the barrier XLA's CPU backend picks a slower routine for a transposed operand.
     columns = jax.lax.optimization_barrier(h.T)
     gram = tuple(
-        panel + _product(columns[start:stop], h[:, start:])
+        panel + matmul(columns[start:stop], h[:, start:])
         for panel, (start, stop) in zip(sums.gram, _panels(h.shape[1]), strict=True)
     )
-    return Sums(gram, sums.by_class + _product(one_hot.T, h), sums.counts + one_hot.sum(0))
+    return Sums(gram, sums.by_class + matmul(one_hot.T, h), sums.counts + one_hot.sum(0))
 
 
 def solve(sums: Sums, ridge: float) -> tuple[Solution, Array]:
@@ -71,7 +69,7 @@ def solve(sums: Sums, ridge: float) -> tuple[Solution, Array]:
 
 def fitted(solution: Solution, h: Array) -> Array:
     """h (N, F) -> (N, C) regression outputs."""
-    return _product(h - solution.mean, solution.weights) + solution.counts / jnp.maximum(solution.counts.sum(), 1)
+    return matmul(h - solution.mean, solution.weights) + solution.counts / jnp.maximum(solution.counts.sum(), 1)
 
 
 def left_out(solution: Solution, factor: Array, h: Array, y: Array) -> Array:
@@ -89,5 +87,6 @@ def class_scores(solution: Solution, outputs: Array) -> Array:
     of a class's relative size and its recall undoes most of that.
     """
     seen = solution.counts > 0
-    size = solution.counts * seen.sum() / jnp.maximum(solution.counts.sum(), 1)
-    return jnp.where(seen, outputs * jax.lax.rsqrt(jnp.where(seen, size * solution.recall, 1)), -1e4)
+    relative_size = solution.counts * seen.sum() / jnp.maximum(solution.counts.sum(), 1)
+    correction = jax.lax.rsqrt(jnp.where(seen, relative_size * solution.recall, 1))
+    return jnp.where(seen, outputs * correction, -1e4)

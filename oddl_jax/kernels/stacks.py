@@ -1,20 +1,23 @@
-"""Applying one function to many experts."""
+"""Applying one function to many experts, and to only the rows that need it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from oddl_jax.kernels import devices
+from oddl_jax.errors import OddlError
+from oddl_jax.kernels import devices, trees
+
+Item = TypeVar("Item")
 
 
-class Stack(NamedTuple):
+class Stack(NamedTuple, Generic[Item]):
     """Pytrees stacked on a leading axis P, a power of two, of which the first `size` are real."""
 
-    items: Any
+    items: Item
     size: Array
 
     @property
@@ -25,29 +28,8 @@ class Stack(NamedTuple):
     def valid(self) -> Array:
         return jnp.arange(self.capacity) < self.size
 
-    def item(self, index: Any) -> Any:
-        return take(self.items, index)
-
-
-def take(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def put(tree: Any, index: Any, item: Any) -> Any:
-    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), tree, item)
-
-
-def choose(condition: Array, when_true: Any, when_false: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)
-
-
-def repeat(item: Any, times: int) -> Any:
-    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (times, *jnp.shape(leaf))), item)
-
-
-def zeros_like_result(function: Callable[..., Any], *args: Any, leading: tuple[int, ...] = ()) -> Any:
-    shapes = jax.eval_shape(function, *args)
-    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+    def item(self, index: Any) -> Item:
+        return trees.take(self.items, index)
 
 
 def padded_size(count: int) -> int:
@@ -60,37 +42,76 @@ def even_block(count: int, limit: int) -> int:
     return max(size for size in range(1, max(limit, 1) + 1) if count % size == 0)
 
 
-def stack(items: Sequence[Any], size: int | None = None) -> Stack:
-    """Stacks and pads `items`, outside jit. `size` says how many are real, if not all."""
-    padded = [*items, *[items[0]] * (padded_size(len(items)) - len(items))]
+def _stack_leaves(*leaves: Any) -> Array:
+    if trees.is_traced(leaves) or trees.is_key(leaves[0]):
+        return jnp.stack(leaves)
     # On the host: compiling a concatenation for every leaf takes longer than all of a run's copying.
-    leaves = jax.tree.map(lambda *same: np.stack(same), *padded)
-    return Stack(*jax.device_put((leaves, np.int32(len(items) if size is None else size))))
+    return jax.device_put(np.stack(leaves))
+
+
+def stack(items: Sequence[Item], size: int | None = None) -> Stack[Item]:
+    """Stacks pytrees of one structure, such as experts, and pads them with copies of the first.
+
+    Args:
+      items: at least one pytree.
+      size: how many are real, if not all.
+    """
+    padding = [items[0]] * (padded_size(len(items)) - len(items))
+    stacked = jax.tree.map(_stack_leaves, *items, *padding)
+    return Stack(stacked, jax.device_put(np.int32(len(items) if size is None else size)))
+
+
+def _repeat_while_below(count: Array, most: int, body: Callable[[Array, Any], Any], start: Any) -> Any:
+    """`lax.fori_loop(0, count, ...)` for a count of at most `most`, in a form that can be differentiated."""
+
+    def turn(carry: Any, index: Array) -> tuple[Any, None]:
+        return lax.cond(index < count, body, lambda _, unchanged: unchanged, index, carry), None
+
+    return lax.scan(turn, start, jnp.arange(most))[0]
 
 
 def map_stack(function: Callable[..., Any], experts: Stack, *per_expert: Any, batched: bool | None = None) -> Any:
     """`function(expert, *per_expert[i])` for each expert -> (P, ...). Results for padding mean nothing.
 
-    Accelerators and meshes get one vmap. One CPU gets a loop, which skips the padding and avoids
-    grouped convolutions.
+    Args:
+      function: of one entry of the stack. Close over what all entries share: `lambda expert: model.elbo(expert, x)`.
+      experts: the stack.
+      per_expert: further arguments, each with a leading axis P.
+      batched: one vmap, or a loop that skips the padding and avoids grouped convolutions. By default a single CPU
+        loops, and accelerators and meshes vmap.
     """
+    if any(jnp.shape(leaf)[:1] != (experts.capacity,) for leaf in jax.tree.leaves(per_expert)):
+        raise OddlError(
+            f"map_stack's further arguments need a leading axis of {experts.capacity}, one entry for each expert. "
+            "Close over what they share: map_stack(lambda expert: model.elbo(expert, x), experts)"
+        )
     if batched is None:
-        batched = jax.default_backend() != "cpu" or devices.device_count() > 1
+        batched = devices.on_accelerator() or devices.device_count() > 1
     arguments = (experts.items, *per_expert)
     if batched:
         return jax.vmap(function)(*devices.spread(arguments))
-    function = jax.jit(function, inline=True)  # traced once, for its shapes and for the loop
-    results = zeros_like_result(function, *take(arguments, 0), leading=(experts.capacity,))
-    return lax.fori_loop(0, experts.size, lambda i, out: put(out, i, function(*take(arguments, i))), results)
+
+    @jax.jit  # traced once, for its shapes and for the loop
+    def result_at(index: Array) -> Any:
+        return function(*trees.take(arguments, index))
+
+    def fill(index: Array, results: Any) -> Any:
+        return trees.put(results, index, result_at(index))
+
+    zeros = trees.zeros_like_result(result_at, jnp.int32(0), leading=(experts.capacity,))
+    return _repeat_while_below(experts.size, experts.capacity, fill, zeros)
 
 
 def apply_where(needed: Array, function: Callable[[Array], Array], x: Array, old: Array, block: int) -> Array:
-    """`old` (N, ...) with `function(x)` in the rows that are `needed`, paying only for those rows."""
+    """`old` (N, ...) with `function(x)` in the rows that are `needed`, paying only for blocks of those rows."""
     block = min(block, len(x))
     (rows,) = jnp.nonzero(needed, size=len(x) + block, fill_value=len(x))
 
-    def fill(index: Array, out: Array) -> Array:
+    def fill(index: Array, results: Array) -> Array:
         chosen = lax.dynamic_slice_in_dim(rows, index * block, block)
-        return out.at[chosen].set(function(x.at[chosen].get(mode="clip")), mode="drop")
+        return results.at[chosen].set(function(x.at[chosen].get(mode="clip")), mode="drop")
 
-    return lax.fori_loop(0, -(-needed.sum() // block), fill, old)
+    blocks = -(-needed.sum() // block)
+    if devices.on_accelerator() or devices.device_count() > 1:  # under `map_stack`'s vmap, a cond would run every block
+        return lax.fori_loop(0, blocks, fill, old)
+    return _repeat_while_below(blocks, -(-len(x) // block), fill, old)

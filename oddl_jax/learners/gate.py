@@ -8,7 +8,8 @@ from jax import Array
 
 from oddl_jax.kernels import combination, devices, features, ridge
 from oddl_jax.learners import memory
-from oddl_jax.learners.interface import Batch, Info, Learner, Prediction, State
+from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.interface import Info, Learner, Prediction, State
 from oddl_jax.settings import GateSettings
 from oddl_jax.spec import Spec
 
@@ -16,7 +17,7 @@ ROWS_AT_ONCE = 1000
 
 
 class Extractor(NamedTuple):
-    filters: Any
+    filters: Any  # `PatchFilters` for images, a `Projection` for vectors
     centre: Array  # subtracting a rough mean keeps float32 sums accurate
 
 
@@ -27,22 +28,25 @@ class GateState(NamedTuple):
     waiting: memory.Memory  # rows not yet in the sums: one large product is far cheaper than many small ones
 
 
-class Readout(NamedTuple):
+class GateReadout(NamedTuple):
     extractor: Extractor
     solution: ridge.Solution
 
 
 class Gate:
     def __init__(self, settings: GateSettings, spec: Spec, batch_size: int) -> None:
-        self.settings, self.spec = settings, spec
+        self.settings = settings
+        self.spec = spec
         self.filters = settings.filters or (512 if spec.is_colour else 256)
         self.mirror = spec.is_image and {"auto": spec.is_colour, "yes": True, "no": False}[settings.mirror]
-        self.capacity, self.batch_size = -(-ROWS_AT_ONCE // batch_size) * batch_size, batch_size
-        self._fit_compiled, self._add_compiled = devices.jit_gathered(self._fit), devices.jit_gathered(self._add)
+        self.batch_size = batch_size
+        self.capacity = -(-ROWS_AT_ONCE // batch_size) * batch_size
+        self._fit_compiled = devices.jit_gathered(self._fit)
+        self._add_compiled = devices.jit_gathered(self._add)
         self._solve_compiled = devices.jit_gathered(self._solve)
 
     def init(self, key: Array) -> GateState:
-        waiting = memory.empty(self.capacity, self.spec)
+        waiting = memory.empty_memory(self.capacity, self.spec)
         extractor = jax.tree.map(jnp.zeros_like, jax.eval_shape(self._fit, key, waiting.rows))
         return GateState(key, extractor, ridge.empty_sums(len(extractor.centre), self.spec.num_classes), waiting)
 
@@ -61,13 +65,13 @@ class Gate:
         sums = self._add_compiled(state.sums, extractor, state.waiting.rows)
         return GateState(state.key, extractor, sums, state.waiting.cleared())
 
-    def solve(self, state: GateState, learned: Batch | None = None) -> tuple[Readout, Array | None]:
+    def solve(self, state: GateState, learned: Batch | None = None) -> tuple[GateReadout, Array | None]:
         """The readout, and for rows already `learned` the scores that they would get had they not been."""
         state = self.absorb(state)
         solution, left_out = self._solve_compiled(state.sums, state.extractor, learned)
-        return Readout(state.extractor, solution), left_out
+        return GateReadout(state.extractor, solution), left_out
 
-    def scores(self, readout: Readout, x: Array) -> Array:
+    def scores(self, readout: GateReadout, x: Array) -> Array:
         outputs = ridge.fitted(readout.solution, self._features(readout.extractor, x))
         return ridge.class_scores(readout.solution, outputs)
 
@@ -88,10 +92,9 @@ class Gate:
         if not self.spec.is_image:
             return features.projected_features(extractor.filters, x) - extractor.centre
         # One image's responses fit a CPU's cache; an accelerator wants many at once.
-        at_once = None if jax.default_backend() == "cpu" else 125
-        return (
-            devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x) - extractor.centre
-        )
+        at_once = 125 if devices.on_accelerator() else None
+        uncentred = devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x)
+        return uncentred - extractor.centre
 
     def _add(self, sums: ridge.Sums, extractor: Extractor, rows: Batch) -> ridge.Sums:
         h = devices.spread(self._features(extractor, rows.x))
@@ -105,13 +108,13 @@ class Gate:
         return solution, ridge.class_scores(solution, outputs)
 
 
-def ridge_learner(gate: Gate) -> Learner:
+def ridge_learner(gate: Gate) -> Learner[GateState, GateReadout]:
     def step(live: GateState, batch: Batch) -> tuple[GateState, Info]:
         live, full = gate.receive(live, batch)
         return live, Info(full, {})
 
-    def predict(readout: Readout, x: Array) -> Prediction:
-        return Prediction(jax.nn.softmax(combination.DEFAULT_WEIGHTS[0] * gate.scores(readout, x)))
+    def predict(readout: GateReadout, x: Array) -> Prediction:
+        return Prediction(jax.nn.softmax(combination.GATE_WEIGHT * gate.scores(readout, x)))
 
     return Learner(
         init=jax.jit(lambda key: State(gate.init(key))),

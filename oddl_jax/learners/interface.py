@@ -1,22 +1,19 @@
-"""What every learner is. Nothing here can carry a task id or a boundary."""
+"""What every learner is."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from jax import Array
 
-if TYPE_CHECKING:
-    from oddl_jax.learners.expert import Expert, ExpertModel
+from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.experts.model import Expert, ExpertModel
+
+Live = TypeVar("Live")
+Readout = TypeVar("Readout")
 
 
-class Batch(NamedTuple):
-    x: Array  # (B, *spec.shape)
-    y: Array  # (B,) int32; zeros on a stream without labels
-    mask: Array  # (B,) bool; the real rows
-
-
-class State(NamedTuple):
-    live: Any  # fixed shapes: all that `step` reads and writes
+class State(NamedTuple, Generic[Live]):
+    live: Live  # any pytree of fixed shapes: all that `step` reads and writes
     frozen: tuple[Any, ...] = ()  # grows; an entry never changes
     cache: Any = ()  # results of frozen entries that are worth keeping; its shapes may grow
 
@@ -24,7 +21,7 @@ class State(NamedTuple):
 class Info(NamedTuple):
     signal: Array  # () bool: call `grow` before the next step
     metrics: dict[str, Array]  # scalars; `loss` is checked for being finite
-    prediction: Array | None = None  # (B,): made before the batch's labels were used
+    prediction: Array | None = None  # (B,) classes, if the step finds them anyway; see `prequential`
     trace: Array | None = None  # (2,) for the plots: the step's bits per row, and a model's number
 
 
@@ -37,12 +34,21 @@ class Prediction(NamedTuple):
 class Experts(NamedTuple):
     """A view of a neural learner, for likelihoods, pictures and diagnostics."""
 
-    model: "ExpertModel"
-    members: Callable[[State], tuple["Expert", ...]]
+    model: ExpertModel
+    members: Callable[[State], tuple[Expert, ...]]
     evidence: Callable[[State], list[Batch]]  # the rows that stand for what has been learned
 
 
-def _no_growth(state: State) -> tuple[State, dict[str, Any]]:
+class Legend(NamedTuple):
+    """How the report should read what a learner logs."""
+
+    score: str = "expansion signal"  # what the `score` in the notes of `grow` measures
+    threshold: float | None = None  # the score at which it acts
+    trace: Literal["model", "predecessor"] = "model"  # a trace numbers the model in use, or counts steps back
+    model_names: tuple[str, ...] = ()  # by those numbers
+
+
+def no_growth(state: State) -> tuple[State, dict[str, Any]]:
     return state, {}
 
 
@@ -50,7 +56,7 @@ def _live(state: State) -> Any:
     return state.live
 
 
-class Learner(NamedTuple):
+class Learner(NamedTuple, Generic[Live, Readout]):
     """Pure functions over an immutable `State`.
 
     `step` and `predict` can be compiled. `grow` and `readout` run on the host, because they change
@@ -58,10 +64,11 @@ class Learner(NamedTuple):
     Every class axis in a state must stay valid when zeros are appended to it.
     """
 
-    init: Callable[[Array], State]
-    step: Callable[[Any, Batch], tuple[Any, Info]]
-    predict: Callable[[Any, Array], Prediction]
-    readout: Callable[[State], Any] = _live  # the work that all predictions from one state share
-    grow: Callable[[State], tuple[State, dict[str, Any]]] = _no_growth
-    freeze: Callable[[Any], Any] | None = None  # live -> an entry of `frozen`
+    init: Callable[[Array], State[Live]]
+    step: Callable[[Live, Batch], tuple[Live, Info]]
+    predict: Callable[[Readout, Array], Prediction]
+    readout: Callable[[State[Live]], Readout] = _live  # the work that all predictions from one state share
+    grow: Callable[[State[Live]], tuple[State[Live], dict[str, Any]]] = no_growth
+    freeze: Callable[[Live], Any] | None = None  # an entry of `frozen`
     experts: Experts | None = None
+    legend: Legend = Legend()

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from oddl_jax.kernels.devices import on_accelerator
 from oddl_jax.kernels.stacks import even_block
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
@@ -38,7 +39,9 @@ def _kernel_gradient(x: Array, upstream: Array) -> Array:
     at_once = even_block(rows, PIXELS_AT_ONCE // (height * width))
 
     def add(total: Array, images: tuple[Array, Array]) -> tuple[Array, None]:
-        down, across = _taps(images[0], [(0, 1), (1, 1), (2, 1)]), _taps(images[1], [(1, 2), (1, 1), (1, 0)])
+        some_x, some_upstream = images
+        down = _taps(some_x, [(0, 1), (1, 1), (2, 1)])
+        across = _taps(some_upstream, [(1, 2), (1, 1), (1, 0)])
         return total + jnp.matmul(down.T, across, preferred_element_type=jnp.float32), None
 
     groups = x.reshape(-1, at_once, *x.shape[1:]), upstream.reshape(-1, at_once, *upstream.shape[1:])
@@ -95,7 +98,7 @@ class Conv3x3(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), (3, 3, x.shape[-1], self.features))
-        convolve = loop_safe_convolution if jax.default_backend() == "cpu" else plain_convolution
+        kernel = self.param("kernel", nn.initializers.lecun_uniform(), (3, 3, x.shape[-1], self.features))
+        convolve = plain_convolution if on_accelerator() else loop_safe_convolution
         x = convolve(x.astype(self.dtype), kernel.astype(self.dtype), self.stride)
         return x + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else x

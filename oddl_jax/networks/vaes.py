@@ -1,4 +1,4 @@
-"""Encoders and decoders. Rows go in and come out flat, (N, D); decoders take further leading axes too."""
+"""Encoders, which give features (N, F) as a backbone does, and decoders, from latents (N, L) to rows."""
 
 import math
 
@@ -6,32 +6,39 @@ import flax.linen as nn
 from jax import Array
 
 from oddl_jax.networks.convolution import Conv3x3
+from oddl_jax.networks.heads import dense
 
 
-class DenseCoder(nn.Module):
-    """Two hidden layers: an encoder or a decoder, by the size of its output."""
-
-    outputs: int
+class DenseEncoder(nn.Module):
     width: int
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
+    def __call__(self, x: Array, train: bool) -> Array:
+        x = x.reshape(len(x), -1)
         for _ in range(2):
-            x = nn.silu(nn.Dense(self.width)(x))
-        return nn.Dense(self.outputs)(x)
+            x = nn.silu(dense(self.width)(x))
+        return x
+
+
+class DenseDecoder(nn.Module):
+    width: int
+    outputs: int
+
+    @nn.compact
+    def __call__(self, z: Array, train: bool) -> Array:
+        for _ in range(2):
+            z = nn.silu(dense(self.width)(z))
+        return dense(self.outputs)(z)
 
 
 class ConvEncoder(nn.Module):
-    outputs: int
     width: int
-    shape: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        x = x.reshape(-1, *self.shape)
+    def __call__(self, x: Array, train: bool) -> Array:
         for stage in range(3):
             x = nn.silu(Conv3x3(self.width << stage, stride=2)(x))
-        return nn.Dense(self.outputs)(x.reshape(len(x), -1))
+        return x.reshape(len(x), -1)
 
 
 class ConvDecoder(nn.Module):
@@ -39,13 +46,13 @@ class ConvDecoder(nn.Module):
     shape: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, z: Array) -> Array:
+    def __call__(self, z: Array, train: bool) -> Array:
         height, width, channels = self.shape
-        seed_shape = (-(-height // 8), -(-width // 8), 4 * self.width)
-        x = nn.Dense(math.prod(seed_shape))(z).reshape(-1, *seed_shape)
+        smallest = (-(-height // 8), -(-width // 8), 4 * self.width)
+        x = dense(math.prod(smallest))(z).reshape(-1, *smallest)
         for features in (2 * self.width, self.width, channels):
             x = _double_size(Conv3x3(4 * features)(nn.silu(x)))
-        return x[:, :height, :width].reshape(*z.shape[:-1], -1)
+        return x[:, :height, :width]
 
 
 def _double_size(x: Array) -> Array:

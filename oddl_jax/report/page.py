@@ -1,153 +1,158 @@
 """`report.html`: one self-contained page about a workdir, finished or not."""
 
-import base64
-import io
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from oddl_jax.data import images
 from oddl_jax.data.stream import Schema
-from oddl_jax.errors import OddlError
-from oddl_jax.files import replacing
-from oddl_jax.learners.mdl.members import standard_members
-from oddl_jax.learners.parts.code_length_rule import NEW_EXPERT_BITS
+from oddl_jax.files import PathLike, write_text
+from oddl_jax.learners.interface import Legend
+from oddl_jax.registry import METHODS
 from oddl_jax.report import plots
+from oddl_jax.report.rendering import inline_png, render
 from oddl_jax.report.summary import summary_rows
-from oddl_jax.run.evaluation import forgetting_by_group
+from oddl_jax.run import layout
+from oddl_jax.run.logs import Logs
+from oddl_jax.run.metrics import forgetting_by_group
 from oddl_jax.run.predictor import Predictor
-from oddl_jax.run.training import PathLike
-from oddl_jax.run.workdir import OUTCOMES, Workdir
-from oddl_jax.settings import Config
+from oddl_jax.run.workdir import Workdir
 
 SAMPLES_SHOWN = 12
 CLASSES_SHOWN = 12
 GROUPS_SHOWN = 40
 FEATURES_SHOWN = 8
+_CURVES = {
+    "accuracy": ("Accuracy over the stream", "sample of the test set (%)"),
+    "elbo": ("Likelihood over the stream", "best expert's ELBO (nats)"),
+    "loss": ("Training loss", "loss"),
+}
 
 
-def _png(picture: Any) -> str:
-    content = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(content, format="png", dpi=130)
-    else:
-        images.from_array(picture).save(content, "png")
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
-
-
-def _stream_plots(config: Config, metrics: plots.Records) -> dict[str, Figure]:
+def _stream_plots(records: plots.Records, legend: Legend) -> dict[str, Figure]:
     figures = {}
-    for key, title, label in (
-        ("accuracy", "Accuracy over the stream", "sample of the test set (%)"),
-        ("elbo", "Likelihood over the stream", "best expert's ELBO (nats)"),
-        ("loss", "Training loss", "loss"),
-    ):
-        if plots.column(metrics, key)[0]:
-            figures[title] = plots.curve(metrics, key, label)
-    if reviews := [record for record in metrics if record["kind"] == "review"]:
-        plus = config.method == "oddl_plus"
-        scale = (NEW_EXPERT_BITS, "bits wasted by staying") if plus else (config.mixture.threshold, "expansion signal")
-        figures["Expansion signal and expansions"] = plots.expansion_signal(reviews, metrics[-1]["samples"], *scale)
-    if diagnosed := [record for record in metrics if "bounds" in record]:
+    for key, (title, axis_label) in _CURVES.items():
+        if any(record.get(key) is not None for record in records):
+            figures[title] = plots.curve(records, key, axis_label)
+    if reviews := [record for record in records if record["kind"] == "review" and "experts" in record]:
+        end = records[-1]["samples"]
+        figures["Expansion signal and expansions"] = plots.expansion_signal(
+            reviews, end, legend.threshold, legend.score
+        )
+    if diagnosed := [record for record in records if "bounds" in record]:
         figures["Terms of the forgetting bounds"] = plots.bounds(diagnosed)
     return figures
 
 
-def _drift_plots(config: Config, folder: Workdir, first_row: int) -> dict[str, Figure]:
-    trace, rows, size = folder.read_trace(), folder.log_sizes()[OUTCOMES] // 8, config.stream.batch_size
-    figures = (
-        {"Test-then-train accuracy": plots.windowed_accuracy(folder.read_outcomes(), rows, first_row)} if rows else {}
-    )
-    if not len(trace):
+def _drift_plots(logs: Logs, legend: Legend, batch_size: int, first_row: int) -> dict[str, Figure]:
+    figures = {}
+    if rows := logs.outcome_count:
+        windows = plots.accuracy_windows(logs.outcomes(), rows)
+        figures["Test-then-train accuracy"] = plots.windowed_accuracy(windows, first_row)
+    trace = logs.trace()
+    if np.isnan(trace).all():
         return figures
-    figures["Code length"] = plots.code_length(trace, size, first_row)
-    if config.method == "mdl_passive":
-        return figures | {"Dependency graph of the latest models": plots.dependency_graph(trace)}
-    groups = standard_members(1, 2, config.mdl.previous_label) if config.method == "mdl_mixture" else []
-    title = "Model switches: the member with the shortest code" if groups else "Model switches"
-    return figures | {
-        title: plots.model_switches(trace, size, first_row, [name for group in groups for name in group.names])
-    }
+    figures["Code length"] = plots.code_length(trace, batch_size, first_row)
+    if legend.trace == "predecessor":
+        figures["Dependency graph of the latest models"] = plots.dependency_graph(trace)
+    else:
+        figures["Model switches"] = plots.model_switches(trace, batch_size, first_row, legend.model_names)
+    return figures
 
 
-def _matrix(config: Config, schema: Schema, metrics: plots.Records) -> dict[str, Any] | None:
-    evaluations = [record for record in metrics if "by_group" in record and "accuracy" in record]
+def _accuracy_by_group(evaluations: plots.Records, schema: Schema) -> dict[str, Any] | None:
     if not evaluations:
         return None
-    history, by_class = [record["by_group"] for record in evaluations], config.stream.order == "file"
-    forgotten = forgetting_by_group(history)
+    history = [record["by_group"] for record in evaluations]
+    by_class = evaluations[-1]["groups"] == "classes"
+    falls = forgetting_by_group(history)
 
     def name(group: int) -> Any:
         if not by_class:
             return f"task {group + 1}"
         return schema.labels[group] if group >= 0 else "(classes never seen)"
 
-    groups = list(history[-1])
-    rows = [
-        (name(int(group)), [scores[group] for scores in history], forgotten.get(group))
-        for group in groups[:GROUPS_SHOWN]
-    ]
+    groups = [group for group in history[-1] if all(group in scores for scores in history)]
+    rows = [(name(int(group)), [scores[group] for scores in history], falls.get(group)) for group in groups]
     return {
         "unit": "class" if by_class else "task",
-        "samples": [r["samples"] for r in evaluations],
-        "rows": rows,
-        "more": len(groups) - len(rows),
+        "samples": [record["samples"] for record in evaluations],
+        "rows": rows[:GROUPS_SHOWN],
+        "more": len(rows[GROUPS_SHOWN:]),
     }
 
 
+def _class_table(results: dict[str, Any]) -> dict[str, Any] | None:
+    """With few classes, all and their confusion matrix; with many, those of lowest recall."""
+    if "confusion_matrix" not in results:
+        return None
+    labels = results["classes"]
+    recall = results["recall_per_class"]
+    order = sorted(range(len(labels)), key=labels.__getitem__)
+    columns = order if len(labels) <= CLASSES_SHOWN else []
+    if len(labels) > GROUPS_SHOWN:
+        order = sorted(order, key=lambda index: np.inf if recall[index] is None else recall[index])[:GROUPS_SHOWN]
+    rows = []
+    for index in order:
+        counts = [results["confusion_matrix"][index][column] for column in columns]
+        rows.append((labels[index], results["precision_per_class"][index], recall[index], counts))
+    return {"columns": [labels[column] for column in columns], "rows": rows, "more": len(labels) - len(rows)}
+
+
 def _experts(predictor: Predictor, schema: Schema) -> list[dict[str, Any]]:
-    experts = []
-    for index, expert in enumerate(predictor.members):
+    entries = []
+    for index, expert in enumerate(predictor.experts.members if predictor.experts else ()):
         counts = np.asarray(expert.class_rows)
-        served = [int(c) for c in np.argsort(-counts, kind="stable") if counts[c]]
-        entry: dict[str, Any] = {
-            "rows": int(expert.rows),
-            "classes": [(schema.labels[c], 100 * counts[c] / counts.sum()) for c in served[:CLASSES_SHOWN]],
-            "more": max(len(served) - CLASSES_SHOWN, 0),
-        }
-        if predictor.model and predictor.model.has_vae:
-            samples = predictor.sample(SAMPLES_SHOWN, expert=index)
+        served = [number for number in np.argsort(-counts, kind="stable").tolist() if counts[number]]
+        shares = [(schema.labels[number], 100 * counts[number] / counts.sum()) for number in served]
+        entry = {"rows": int(expert.rows), "classes": shares[:CLASSES_SHOWN], "more": len(shares[CLASSES_SHOWN:])}
+        if predictor.has_vaes:
+            samples = predictor.vaes.sample(SAMPLES_SHOWN, expert=index)
             if predictor.spec.is_image:
-                entry["picture"] = _png(np.concatenate(samples, 1))
+                entry["picture"] = inline_png(np.concatenate(samples, 1))
             else:
                 entry["values"] = samples[:2, :FEATURES_SHOWN].tolist()
-        experts.append(entry)
-    return experts
-
-
-def _latest_model(folder: Workdir) -> Predictor:
-    """A running job may retire a checkpoint while it is being read; then the next one is read."""
-    before = folder.checkpoints.manifests()
-    try:
-        return Predictor(folder.restore()[1])
-    except (OddlError, OSError):
-        if folder.checkpoints.manifests() == before:
-            raise
-    return _latest_model(folder)
+        entries.append(entry)
+    return entries
 
 
 def write_report(workdir: PathLike) -> Path:
     """Writes `<workdir>/report.html` and returns its path."""
-    folder = Workdir(Path(workdir))
-    config, schema, metrics = folder.read_config(), folder.read_schema(), folder.read_metrics()
-    saved, drift = bool(folder.checkpoints.manifests()), config.stream.order == "drift"
-    finished = (folder.path / "results.json").exists()
-    first_row = folder.checkpoints.read_manifest()["extra"].get("first_row", 0) if saved else 0
-    figures = _drift_plots(config, folder, first_row) if drift else _stream_plots(config, metrics)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("oddl_jax.report", ""), autoescape=True, trim_blocks=True
-    )
-    page = templates.get_template("page.html").render(
+    folder = Workdir(workdir)
+    config = folder.read_config()
+    schema = folder.read_schema()
+    logs = Logs(folder.path)
+    records = logs.records()
+    is_drift = config.stream.order == "drift"
+
+    legend = Legend()
+    experts = []
+    position: dict[str, Any] = {}
+    if folder.checkpoints.manifests() and is_drift and config.method not in METHODS:
+        position = folder.checkpoints.read_manifest()["extra"]  # its logs can be drawn without its code
+    elif folder.checkpoints.manifests():
+        _, trainer, position = folder.restore(warn_if_unfinished=False)
+        legend = trainer.learner.legend
+        experts = _experts(Predictor(trainer), schema) if trainer.learner.experts else []
+
+    is_finished = position.get("complete") and (folder.path / layout.RESULTS).exists()
+    results = layout.read_json(folder.path, layout.RESULTS) if is_finished else {}
+    if is_drift:
+        figures = _drift_plots(logs, legend, config.stream.batch_size, position.get("first_row", 0))
+    else:
+        figures = _stream_plots(records, legend)
+    # Format 1 did not log what its groups were.
+    groups = {"groups": "classes" if config.stream.order == "file" else "tasks"}
+    page = render(
+        "page.html",
+        figures,
         config=config,
-        summary=summary_rows(folder.read_json("results.json")) if finished else None,
-        logged=metrics[-1]["samples"] if metrics else 0,
-        figures={title: _png(figure) for title, figure in figures.items()},
-        matrix=_matrix(config, schema, metrics),
-        experts=_experts(_latest_model(folder), schema) if saved and not drift else [],
+        summary=summary_rows(results) if results else None,
+        logged=records[-1]["samples"] if records else 0,
+        matrix=_accuracy_by_group([groups | record for record in logs.accuracy_records()], schema),
+        classes=_class_table(results),
+        experts=experts,
     )
-    with replacing(folder.path / "report.html") as partial:
-        partial.write_text(page, encoding="utf-8")
-    return folder.path / "report.html"
+    write_text(folder.path / layout.REPORT, page)
+    return folder.path / layout.REPORT

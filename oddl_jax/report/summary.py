@@ -4,6 +4,7 @@ from typing import Any
 
 _ROWS = {
     "accuracy": ("accuracy", "{:.2f}%"),
+    "balanced_accuracy": ("balanced accuracy", "{:.2f}%"),
     "accuracy_gate_alone": ("the gate alone", "{:.2f}%"),
     "accuracy_experts_alone": ("the experts alone", "{:.2f}%"),
     "accuracy_task_routed": ("routed by task, as in the paper", "{:.2f}%"),
@@ -12,10 +13,13 @@ _ROWS = {
     "majority_accuracy": ("the majority so far", "{:.2f}%"),
     "kappa_temporal": ("kappa-temporal", "{:.3f}"),
     "forgetting": ("forgetting", "{:.2f} points"),
+    "backward_transfer": ("backward transfer", "{:.2f} points"),
+    "anytime_accuracy": ("anytime accuracy", "{:.2f}%"),
     "log_likelihood": ("log-likelihood", "{:.2f} nats"),
     "log_likelihood_best_expert": ("by the best expert, as in the paper", "{:.2f} nats"),
     "num_experts": ("experts", "{}"),
-    "samples_seen": ("rows learned", "{:,}"),
+    "samples_seen": ("rows seen", "{:,}"),
+    "unlabelled_rows": ("of those, without a label", "{:,}"),
     "state_bytes": ("state", "{:,} bytes"),
     "seconds": ("time", "{:.0f} s"),
     "device": ("device", "{}"),
@@ -23,9 +27,9 @@ _ROWS = {
 
 
 def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
-    rows = (
-        [] if {"accuracy", "log_likelihood"} & set(results) else [("accuracy", "not measured: there were no test rows")]
-    )
+    rows = []
+    if not {"accuracy", "log_likelihood"} & set(results):
+        rows.append(("accuracy", "not measured: there were no test rows"))
     for key, (name, form) in _ROWS.items():
         if key in results:
             values = results[key] if isinstance(results[key], list) else [results[key]]

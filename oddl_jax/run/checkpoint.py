@@ -1,88 +1,51 @@
 """Checkpoints: Orbax folders named by their content, and small manifests that list them.
 
-A checkpoint exists once its manifest has been renamed into place, so a kill at any moment leaves the
-one before it whole. A frozen expert's content never changes, so it is written once.
+A checkpoint exists once its manifest has been renamed into place, which happens after all that it lists is on disk.
+So a kill or a power cut at any moment leaves the one before it whole, and no folder needs to be renamed atomically.
+A frozen expert's content never changes, so it is written once.
 """
 
 import concurrent.futures
+import contextlib
 import hashlib
-import importlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from oddl_jax import files
 from oddl_jax.errors import OddlError
-from oddl_jax.files import write_json
-from oddl_jax.learners.interface import Learner
-from oddl_jax.run import processes
-from oddl_jax.run.trainer import Trainer, template
+from oddl_jax.learners.factories import make_learner
+from oddl_jax.learners.interface import State
+from oddl_jax.run import array_folders, processes, state_arrays
+from oddl_jax.run.array_folders import Arrays
+from oddl_jax.run.layout import FORMAT_VERSION, check_version
+from oddl_jax.run.trainer import Trainer, WaitingRows, template
+from oddl_jax.settings import Config
 from oddl_jax.spec import Spec
 
-FORMAT_VERSION = 1
 KEPT = 2
-Arrays = dict[str, np.ndarray]
-Store = Callable[[str, Arrays], str]  # (kind, arrays) -> the name of their folder
+Manifest = dict[str, Any]
 
 
-def check_version(stored: dict[str, Any], path: Path) -> None:
-    if stored.get("format_version") != FORMAT_VERSION:
-        raise OddlError(
-            f"{path} has format version {stored.get('format_version')}, "
-            f"and this release reads {FORMAT_VERSION}. Upgrade oddl_jax"
-        )
+class Snapshot(NamedTuple):
+    """A checkpoint, read and verified."""
+
+    manifest: Manifest
+    changing: Arrays
+    frozen: list[Arrays]
 
 
-def _name(path: tuple) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="-")
-
-
-def _flatten(tree: Any) -> Arrays:
-    """Host copies, since the originals may be donated. Orbax refuses empty arrays, so they are left out."""
-    return {_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
-
-
-def _unflatten(like: Any, arrays: Arrays) -> Any:
-    return jax.tree.map_with_path(
-        lambda path, leaf: arrays[_name(path)] if leaf.size else np.zeros(leaf.shape, leaf.dtype), like
-    )
-
-
-def _digest(arrays: Arrays) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype} {array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()[:24]
-
-
-def _seal(manifest: dict[str, Any]) -> str:
+def _seal(manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:24]
 
 
-def _orbax(together: bool = False) -> Any:
-    """A checkpointer for all processes together, or for this one alone."""
-    import orbax.checkpoint as ocp
-
-    me, options = jax.process_index(), ocp.options.MultiprocessingOptions()
-    if not together:
-        options = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix="oddl")
-    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=options)
-    return ocp.Checkpointer(handler, multiprocessing_options=options)
-
-
-def _read_arrays(folder: Path) -> Arrays:
-    """As NumPy arrays, whatever devices wrote them."""
-    import orbax.checkpoint as ocp
-
-    reader = _orbax()
-    as_numpy = dict.fromkeys(reader.metadata(folder).item_metadata.tree, ocp.RestoreArgs(restore_type=np.ndarray))
-    return {name: np.asarray(value) for name, value in reader.restore(folder, restore_args=as_numpy).items()}
+def _lists(manifest: Path, folder_name: str) -> bool:
+    """Matching text also serves for a manifest that is damaged."""
+    return f'"{folder_name}"' in manifest.read_text(encoding="utf-8", errors="replace")
 
 
 class Checkpoints:
@@ -96,43 +59,59 @@ class Checkpoints:
         return sorted(self.folder.glob("[0-9]*.json"))
 
     def prepare(self) -> None:
-        """Imports Orbax in the background: it takes a second that the first save would wait for."""
-        self._writer.submit(importlib.import_module, "orbax.checkpoint")
+        """Imports Orbax in the background, so that the first save need not wait for that."""
+        self._writer.submit(array_folders.import_orbax)
 
-    def save(self, trainer: Trainer, extra: dict[str, Any]) -> None:
-        """Copies the state, and writes it in the background. `extra` is any JSON that belongs with it.
+    def save(
+        self, trainer: Trainer, extra: dict[str, Any], *, logs: Sequence[Path] = (), replace_all: bool = False
+    ) -> None:
+        """Copies the state, and writes it in the background. Processes that share a run must all call this.
 
-        Processes that share a run must all call this. They write together, and return when it is done.
+        Args:
+          trainer: what to save.
+          extra: any JSON that belongs with it.
+          logs: files that must be on disk before the checkpoint counts.
+          replace_all: whether it supersedes every checkpoint here, whatever rows they have learned.
         """
         self.wait()
-        state, frozen = trainer.state, trainer.state.frozen
         manifest = {
             "format_version": FORMAT_VERSION,
             "shape": list(trainer.spec.shape),
             "num_classes": trainer.spec.num_classes,
             "batch_size": trainer.batch_size,
             "learned": trainer.learned,
-            "expansions": trainer.expansions,
+            "expansions": list(trainer.expansions),
             "extra": extra,
         }
-        changing = _flatten({"live": state.live, "cache": state.cache, "waiting": trainer.waiting})
-        path = self.folder / f"{trainer.samples_seen:012d}.json"
+        state = trainer.state
+        # The count is there because Orbax refuses to write nothing, and a state may be empty.
+        changing = state_arrays.flatten(
+            {"live": state.live, "cache": state.cache, "waiting": tuple(trainer.waiting), "learned": trainer.learned}
+        )
+        number = trainer.samples_seen
+        if replace_all:
+            number = max([number, *(int(path.stem) + 1 for path in self.manifests())])
+
+        def commit(folders: Manifest) -> None:
+            with self._explaining_failure():
+                self._commit(self.folder / f"{number:012d}.json", manifest | folders, logs, 1 if replace_all else KEPT)
+
         if processes.sharing_a_run():  # not in the background, where its barriers would cross those of the training
-            manifest |= self._store_all(self._store_together, changing, frozen)
+            folders = self._store_all(self._store_together, changing, state.frozen)
             with processes.failing_together("save the checkpoint"):
-                self._commit(path, manifest)
+                commit(folders)
         elif processes.is_leader():
-            manifest = json.loads(json.dumps(manifest))  # the trainer's lists go on changing
             self._saving = self._writer.submit(
-                lambda: self._commit(path, manifest | self._store_all(self._store_alone, changing, frozen))
+                lambda: commit(self._store_all(self._store_alone, changing, state.frozen))
             )
 
     def wait(self) -> None:
+        """Returns once the last save counts, or raises its error."""
         saving, self._saving = self._saving, None
         if saving:
             saving.result()
 
-    def read_manifest(self) -> dict[str, Any]:
+    def read_manifest(self) -> Manifest:
         path = self.manifests()[-1]
         try:
             manifest = json.loads(path.read_text(encoding="utf-8"))
@@ -144,80 +123,120 @@ class Checkpoints:
             raise self.damaged(f"{path.name} has the wrong checksum")
         return manifest
 
-    def restore(self, build: Callable[[Spec], Learner]) -> tuple[Trainer, dict[str, Any]]:
-        """The newest checkpoint, on whatever devices there are now."""
+    def read(self) -> Snapshot:
+        """The newest checkpoint. Its changing part is read first, since a running job soon retires that."""
+        array_folders.import_orbax()
         manifest = self.read_manifest()
+        changing = self._read_folder(manifest["state"])
+        return Snapshot(manifest, changing, [self._read_folder(name) for name in manifest["frozen"]])
+
+    def restore(self, config: Config, snapshot: Snapshot) -> Trainer:
+        """The trainer that was saved, on whatever devices there are now."""
+        manifest = snapshot.manifest
+        version = manifest["format_version"]
         spec = Spec(tuple(manifest["shape"]), manifest["num_classes"])
-        like = template(build(spec), len(manifest["frozen"]))
-        arrays, frozen = self._read(manifest["state"]), [self._read(name) for name in manifest["frozen"]]
+        learner = make_learner(config, spec)
+        like = template(learner, len(snapshot.frozen))
         try:
-            changing = _unflatten({"live": like.live, "cache": like.cache}, arrays)
-            state = like._replace(**changing, frozen=tuple(map(_unflatten, like.frozen, frozen)))
+            changing = state_arrays.unflatten({"live": like.live, "cache": like.cache}, snapshot.changing, version)
+            frozen = [state_arrays.unflatten(like.frozen[0], arrays, version) for arrays in snapshot.frozen]
         except KeyError as error:
             raise OddlError(f"{self.folder} was written by another learner: it lacks {error}") from None
-        trainer = Trainer(build, spec, manifest["batch_size"], jax.tree.map(jnp.array, state))
-        trainer.learned, trainer.expansions = manifest["learned"], manifest["expansions"]
-        if "waiting-0" in arrays:
-            trainer.waiting = arrays["waiting-0"], arrays["waiting-1"]
-        self._written = list(zip(trainer.state.frozen, manifest["frozen"], strict=True))
-        return trainer, manifest["extra"]
-
-    def damaged(self, cause: str) -> OddlError:
-        *earlier, newest = self.manifests()
-        remedy = (
-            f"To go back to {earlier[-1].name}, move {newest} away"
-            if earlier
-            else "Restore it from a copy, or use a new workdir"
+        waiting = WaitingRows(
+            snapshot.changing.get("waiting-0", np.zeros((0, *spec.shape), spec.dtype)),
+            snapshot.changing.get("waiting-1", np.zeros(0, np.int32)),
         )
+        if version == FORMAT_VERSION:  # an earlier format's experts are written again, under today's names
+            self._written = list(zip(frozen, manifest["frozen"], strict=True))
+        state = State(changing["live"], tuple(frozen), changing["cache"])
+        return Trainer(config, spec, learner, state, waiting, manifest["learned"], manifest["expansions"])
+
+    def damaged(self, cause: str, folder_name: str | None = None) -> OddlError:
+        """The newest checkpoint is damaged, and so is any other that lists the folder of that name."""
+        *earlier, newest = self.manifests()
+        also_damaged = [path for path in earlier if folder_name and _lists(path, folder_name)]
+        whole = [path for path in earlier if path not in also_damaged]
+        listing = " and ".join(map(str, [newest, *also_damaged]))
+        if whole:
+            remedy = f"To go back to {whole[-1].name}, move {listing} away, and run the training command again"
+        else:
+            remedy = f"Restore it from a copy. Or move {listing} away, and train again from the start"
         return OddlError(f"the checkpoint in {self.folder} is damaged: {cause}. Nothing was changed. {remedy}")
 
-    def _store_all(self, store: Store, changing: Arrays, frozen: tuple) -> dict[str, Any]:
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OddlError:
+            raise
+        except (OSError, ValueError, RuntimeError) as error:  # Orbax and TensorStore raise all three
+            cause = getattr(error, "strerror", None) or str(error).partition("[source locations")[0][:300]
+            raise OddlError(
+                f"could not write a checkpoint in {self.folder}: {cause}. The last one there is whole. "
+                "Free some space or mend the drive, and try again: a run resumes"
+            ) from error
+
+    def _store_all(self, store: Callable[[str, Arrays], None], changing: Arrays, frozen: tuple) -> Manifest:
         """The manifest's names of folders."""
+
+        def named(kind: str, arrays: Arrays) -> str:
+            name = f"{kind}-{array_folders.digest(arrays)}"
+            with self._explaining_failure():
+                store(name, arrays)
+            return name
+
         names = {id(entry): name for entry, name in self._written}
-        self._written = [(entry, names.get(id(entry)) or store("expert", _flatten(entry))) for entry in frozen]
-        return {"state": store("state", changing), "frozen": [name for _, name in self._written]}
+        frozen_names = [names.get(id(entry)) or named("expert", state_arrays.flatten(entry)) for entry in frozen]
+        self._written = list(zip(frozen, frozen_names, strict=True))
+        return {"state": named("state", changing), "frozen": frozen_names}
 
-    def _commit(self, path: Path, manifest: dict[str, Any]) -> None:
-        if processes.is_leader():
-            write_json(path, manifest | {"seal": _seal(manifest)})
-            self._sweep()
+    def _store_alone(self, name: str, arrays: Arrays) -> None:
+        if processes.is_leader() and not self._holds(name):
+            array_folders.write(self.folder / name, arrays)
 
-    def _store_alone(self, kind: str, arrays: Arrays) -> str:
-        name = f"{kind}-{_digest(arrays)}"
-        if processes.is_leader() and name not in self._listed():
-            _orbax().save(self.folder / name, arrays, force=True)
-        return name
-
-    def _store_together(self, kind: str, arrays: Arrays) -> str:
-        """Orbax's multi-host save: the processes share the writing of the arrays that Orbax can split."""
-        name = f"{kind}-{_digest(arrays)}"
+    def _store_together(self, name: str, arrays: Arrays) -> None:
         if not processes.all_agree(name):  # unlike machines may round differently, and their slices would not match
             with processes.failing_together("save the checkpoint"):
-                return self._store_alone(kind, arrays)
+                self._store_alone(name, arrays)
         # Only the leader's view counts: on a network file system, another's may lack the newest manifest.
-        if processes.anyone(processes.is_leader() and name not in self._listed()):
-            with jax.set_mesh(None):
-                _orbax(together=True).save(self.folder / name, processes.replicated(arrays), force=True)
-        return name
+        elif processes.anyone(processes.is_leader() and not self._holds(name)):
+            array_folders.write_together(self.folder / name, arrays)
 
-    def _listed(self) -> set[str]:
-        """Folders that a manifest names. Matching text also serves for a manifest that is damaged."""
-        texts = " ".join(path.read_text(encoding="utf-8", errors="replace") for path in self.manifests())
-        return {path.name for path in self.folder.glob("*-*") if f'"{path.name}"' in texts}
+    def _is_listed(self, name: str) -> bool:
+        return any(_lists(path, name) for path in self.manifests())
 
-    def _sweep(self) -> None:
-        for path in [*self.manifests()[:-KEPT], *self.folder.glob(".partial-*")]:
-            path.unlink()
-        listed = self._listed()
-        for path in [*self.folder.glob("state-*"), *self.folder.glob("expert-*")]:
-            if path.name not in listed:
-                shutil.rmtree(path)
-
-    def _read(self, name: str) -> Arrays:
+    def _holds(self, name: str) -> bool:
+        """Whether a checkpoint has this folder already, and whole."""
+        if not self._is_listed(name):
+            return False
         try:
-            arrays = _read_arrays(self.folder / name)
+            self._read_folder(name)
+        except OddlError:
+            return False
+        return True
+
+    def _commit(self, path: Path, manifest: Manifest, logs: Sequence[Path], kept: int) -> None:
+        if not processes.is_leader():
+            return
+        for log in logs:
+            files.sync(log)
+        files.sync(self.folder.parent)
+        files.write_json(path, manifest | {"seal": _seal(manifest)})
+        self._remove_retired(kept)
+
+    def _remove_retired(self, kept: int) -> None:
+        for path in [*self.manifests()[:-kept], *self.folder.glob(f"{files.PARTIAL}*")]:
+            path.unlink()
+        for path in [*self.folder.glob("state-*"), *self.folder.glob("expert-*")]:
+            if not self._is_listed(path.name):
+                # Windows refuses while a reader has a file open. The next save tries again.
+                shutil.rmtree(path, ignore_errors=True)
+
+    def _read_folder(self, name: str) -> Arrays:
+        try:
+            arrays = array_folders.read(self.folder / name)
         except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged folder
-            raise self.damaged(f"{name} cannot be read ({type(error).__name__})") from error
-        if not name.endswith(_digest(arrays)):
-            raise self.damaged(f"{name} has the wrong checksum")
+            raise self.damaged(f"{name} cannot be read ({type(error).__name__})", name) from error
+        if not name.endswith(array_folders.digest(arrays)):
+            raise self.damaged(f"{name} has the wrong checksum", name)
         return arrays

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from sklearn.linear_model import RidgeClassifier
 
@@ -16,16 +17,20 @@ ROUTED_BATCH = 10
 Classifier = Callable[[np.ndarray], np.ndarray]
 
 
+def _flat(x: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(x.reshape(len(x), -1).astype(float))
+
+
 def _stand_in(x: np.ndarray, y: np.ndarray) -> Classifier:
     """A linear fit, in the place of the best classifier for these rows, which cannot be computed."""
-
-    def flat(rows: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(rows.reshape(len(rows), -1).astype(float))
-
     if len(np.unique(y)) == 1:
         return lambda rows: np.full(len(rows), y[0])
-    model = RidgeClassifier(alpha=flat(x).var(0).sum() + 1e-9).fit(flat(x), y)
-    return lambda rows: model.predict(flat(rows))
+    model = RidgeClassifier(alpha=_flat(x).var(0).sum() + 1e-9).fit(_flat(x), y)
+    return lambda rows: model.predict(_flat(rows))
+
+
+def _risk(classes: np.ndarray, reference: np.ndarray) -> float:
+    return float(np.mean(classes != reference))
 
 
 def bound_terms(h: Classifier, source: Rows, target: Rows) -> dict[str, float]:
@@ -33,37 +38,43 @@ def bound_terms(h: Classifier, source: Rows, target: Rows) -> dict[str, float]:
 
     The discrepancy of Eq. 2 is taken over the pairs among h and the stand-ins for h_M and h_P.
     """
-    hypotheses = [h, _stand_in(*source), _stand_in(*target)]
-    on_source, on_target = ([hypothesis(x) for hypothesis in hypotheses] for x in (source[0], target[0]))
+    source_x, _ = source
+    target_x, target_y = target
+    hypotheses = {"h": h, "h_M": _stand_in(*source), "h_P": _stand_in(*target)}
+    on_source = {name: hypothesis(source_x) for name, hypothesis in hypotheses.items()}
+    on_target = {name: hypothesis(target_x) for name, hypothesis in hypotheses.items()}
     gaps = [
-        abs(np.mean(on_source[i] != on_source[j]) - np.mean(on_target[i] != on_target[j]))
-        for i, j in itertools.combinations(range(3), 2)
+        abs(_risk(on_source[a], on_source[b]) - _risk(on_target[a], on_target[b]))
+        for a, b in itertools.combinations(hypotheses, 2)
     ]
     return {
-        "target_risk": float(np.mean(on_target[0] != target[1])),
-        "source_risk": float(np.mean(on_source[0] != on_source[1])),
-        "discrepancy": float(max(gaps)),
-        "eta": float(np.mean(on_target[2] != on_target[1]) + np.mean(on_target[2] != target[1])),
+        "target_risk": _risk(on_target["h"], target_y),
+        "source_risk": _risk(on_source["h"], on_source["h_M"]),
+        "discrepancy": max(gaps),
+        "eta": _risk(on_target["h_P"], on_target["h_M"]) + _risk(on_target["h_P"], target_y),
     }
 
 
 def routing_terms(errors: np.ndarray, elbos: np.ndarray, tasks: np.ndarray) -> dict[str, float]:
     """Eq. 11 and 22. From (N, E) errors and ELBOs: the risk with each batch's best expert, and Eq. 19's excess."""
-    batches = [
-        rows
-        for task in np.unique(tasks)
-        for found in [np.flatnonzero(tasks == task)]
-        for rows in np.array_split(found, -(-len(found) // ROUTED_BATCH))
-    ]
-    ideal = sum(errors[rows].sum(0).min() for rows in batches) / len(tasks)
-    routed = sum(errors[rows, elbos[rows].sum(0).argmax()].sum() for rows in batches) / len(tasks)
-    return {"ideal_risk": float(ideal), "routing_gap": float(routed - ideal)}
+    ideal_errors = 0
+    routed_errors = 0
+    for task in np.unique(tasks):
+        of_task = np.flatnonzero(tasks == task)
+        for rows in np.array_split(of_task, -(-len(of_task) // ROUTED_BATCH)):
+            by_expert = errors[rows].sum(0)
+            ideal_errors += int(by_expert.min())
+            routed_errors += int(by_expert[elbos[rows].sum(0).argmax()])
+    return {"ideal_risk": ideal_errors / len(tasks), "routing_gap": (routed_errors - ideal_errors) / len(tasks)}
 
 
 def _seen_sample(stream: Stream, offset: int) -> Rows:
-    places, pieces, start = sample_places(offset, ROWS), [], 0
+    places = sample_places(offset, ROWS)
+    pieces = []
+    start = 0
     for x, y in stream.read(0):
         here = places[(places >= start) & (places < start + len(y))] - start
+        here = here[y[here] >= 0]
         pieces.append((x[here], y[here]))
         start += len(y)
         if start >= offset:
@@ -73,27 +84,28 @@ def _seen_sample(stream: Stream, offset: int) -> Rows:
 
 def diagnose(predictor: Predictor, stream: Stream, offset: int) -> dict[str, Any]:
     """The bounds on the rows seen (Theorems 1 and 4) and on the test set (2 and 5), and the routing terms (3)."""
-    view, test = predictor.learner.experts, stream.test
-    if view is None or test is None or test.y is None:
+    view = predictor.learner.experts
+    test = stream.test
+    if view is None or predictor.experts is None or test is None or test.y is None:
         return {}
-    evidence = [tuple(map(np.asarray, batch)) for batch in view.evidence(predictor.state)]
-    x, y = (np.concatenate([batch[column][batch[2]] for batch in evidence]) for column in range(2))
-    if not len(y):
+    evidence = jax.device_get(view.evidence(predictor.state))
+    source_x = np.concatenate([batch.x[batch.mask] for batch in evidence])
+    source_y = np.concatenate([batch.y[batch.mask] for batch in evidence])
+    if not len(source_y):
         return {}
     places = sample_places(len(test.y), ROWS)
-    target = test.take(places), test.y[places]
+    test_x = test.take(places)
+    test_y = test.y[places]
 
     def h(rows: np.ndarray) -> np.ndarray:
         return np.asarray(predictor.predict(rows).probabilities).argmax(1)
 
     terms = {
-        "seen": bound_terms(h, (x, y), _seen_sample(stream, offset)),
-        "test": bound_terms(h, (x, y), target),
+        "seen": bound_terms(h, (source_x, source_y), _seen_sample(stream, offset)),
+        "test": bound_terms(h, (source_x, source_y), (test_x, test_y)),
     }
-    elbos = predictor.predict(target[0]).affinity
+    elbos = predictor.predict(test_x).affinity
     if elbos is not None:
-        errors = np.stack(
-            [predictor.classify_with(e, target[0]) != target[1] for e in range(len(predictor.members))], 1
-        )
-        terms["routing"] = routing_terms(errors, np.asarray(elbos), test.groups[places])
+        errors = [predictor.experts.classify(expert, test_x) != test_y for expert in range(predictor.num_experts)]
+        terms["routing"] = routing_terms(np.stack(errors, 1), np.asarray(elbos), test.groups[places])
     return {"bounds": terms}

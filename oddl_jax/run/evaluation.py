@@ -1,23 +1,28 @@
-"""Scoring a learner. Only here, and in building streams, do tasks exist."""
+"""Scoring a learner on test rows. Only here, and in building streams, do tasks exist."""
 
-from collections.abc import Iterable
+import collections
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from oddl_jax.data.stream import Stream, TestSet, chunk_rows
-from oddl_jax.run.predictor import CHUNK, Predictor
+from oddl_jax.kernels.chunks import CHUNK
+from oddl_jax.run import metrics
+from oddl_jax.run.predictor import Predictor
 from oddl_jax.settings import RunSettings
+
+ROWS_OF_A_MISSED_GROUP = 10
+Record = dict[str, Any]
 
 
 def evaluation_points(stream: Stream, settings: RunSettings, batch_size: int) -> list[int]:
-    """Offsets before the end at which to evaluate: the ends of tasks, or even steps."""
+    """Offsets before the end at which to evaluate: the end of every task, or even steps."""
     if stream.test is None or not settings.evaluations:
         return []
-    ends = np.array(stream.task_ends or np.linspace(0, stream.length, settings.evaluations + 1, dtype=int)[1:])
-    step = -(-len(ends) // settings.evaluations)
-    points = ends[step - 1 :: step] // batch_size * batch_size
-    return sorted({int(point) for point in points if 0 < point <= stream.length - batch_size})
+    steps = np.linspace(0, stream.length, settings.evaluations + 1, dtype=int) // batch_size * batch_size
+    points = stream.task_ends or steps[steps <= stream.length - batch_size].tolist()
+    return sorted({point for point in points if 0 < point < stream.length})
 
 
 def sample_places(count: int, wanted: int) -> np.ndarray:
@@ -25,105 +30,115 @@ def sample_places(count: int, wanted: int) -> np.ndarray:
     return np.sort(np.random.default_rng(1).choice(count, min(count, wanted), replace=False))
 
 
+def _evaluation_sample(test: TestSet, rows: int) -> np.ndarray:
+    """A fixed sample of the test set that misses no group."""
+    places = sample_places(len(test.groups), rows)
+    missed = np.setdiff1d(test.groups, test.groups[places])
+    added = [np.flatnonzero(test.groups == group)[:ROWS_OF_A_MISSED_GROUP] for group in missed]
+    return np.sort(np.concatenate([places, *added]))
+
+
 def _pieces(predictor: Predictor, places: np.ndarray) -> list[np.ndarray]:
     size = -(-chunk_rows(predictor.spec.shape) // CHUNK) * CHUNK
     return np.split(places, np.arange(size, len(places), size))
 
 
-def _percent(correct: np.ndarray) -> float:
-    return 100 * float(correct.mean())
-
-
 def _density_rows(predictor: Predictor, test: TestSet, places: np.ndarray) -> np.ndarray:
     x = test.take(places)
-    if predictor.generative_model.likelihood != "bernoulli":
+    if predictor.vaes.model.likelihood != "bernoulli":
         return x
     draws = np.random.default_rng([2, int(places[0])]).random(x.shape, np.float32)
     return np.where(255 * draws < x, np.uint8(255), np.uint8(0))
 
 
-def score_sample(predictor: Predictor, test: TestSet, rows: int) -> dict[str, Any]:
-    """A quick evaluation, overall and by group, on a fixed sample of the test set."""
-    places = sample_places(len(test.groups), rows)
+def score_sample(predictor: Predictor, test: TestSet, rows: int, classes_seen: np.ndarray) -> Record:
+    """A quick evaluation on a fixed sample of the test set: overall, by group, and on the classes seen so far."""
+    places = _evaluation_sample(test, rows)
     if test.y is None:
-        name, values = (
-            "elbo",
-            np.asarray(predictor.predict(_density_rows(predictor, test, places)).affinity).max(1),
-        )
+        affinity = predictor.predict(_density_rows(predictor, test, places)).affinity
+        values = np.asarray(affinity).max(1)
+        record: Record = {"elbo": float(values.mean())}
     else:
-        name, values = (
-            "accuracy",
-            100.0 * (predictor.predict(test.take(places)).probabilities.argmax(1) == test.y[places]),
-        )
+        values = 100.0 * (predictor.predict(test.take(places)).probabilities.argmax(1) == test.y[places])
+        record = {"accuracy": float(values.mean())}
+        if (is_seen := np.isin(test.y[places], classes_seen)).any():
+            record["accuracy_on_classes_seen"] = float(values[is_seen].mean())
     groups = test.groups[places]
-    return {
-        name: float(values.mean()),
-        "by_group": {str(g): float(values[groups == g].mean()) for g in np.unique(groups)},
-    }
+    by_group = {str(group): float(values[groups == group].mean()) for group in np.unique(groups)}
+    return record | {"groups": "tasks" if test.has_tasks else "classes", "by_group": by_group}
 
 
-def forgetting_by_group(history: list[dict[str, float]]) -> dict[str, float]:
-    """The best earlier score less the last, for the groups that had been learned before the last evaluation.
+def score_history(evaluations: list[Record], stream: Stream, first_row: int, batch_size: int) -> Record:
+    """Forgetting and its kin, from the accuracy records of `score_sample`. The stream began at row `first_row`."""
+    if not evaluations:
+        return {}
+    if stream.task_ends:
+        matrix = _accuracy_matrix(evaluations, [first_row + end for end in stream.task_ends], stream, batch_size)
+        return metrics.task_metrics(matrix, stream.ended_tasks)
+    scores = {}
+    on_classes_seen = [record.get("accuracy_on_classes_seen") for record in evaluations]
+    if measured := [accuracy for accuracy in on_classes_seen if accuracy is not None]:
+        scores["anytime_accuracy"] = float(np.mean(measured))
+    if falls := metrics.forgetting_by_group([record["by_group"] for record in evaluations]):
+        scores["forgetting"] = float(np.mean(list(falls.values())))
+    return scores
 
-    A group counts as learned once it has scored over half of its last score.
-    """
-    best = {group: max((earlier[group] for earlier in history[:-1]), default=0) for group in history[-1]}
-    return {group: best[group] - last for group, last in history[-1].items() if best[group] > last / 2}
+
+def _accuracy_matrix(evaluations: list[Record], ends: list[int], stream: Stream, batch_size: int) -> np.ndarray:
+    matrix = np.full((len(ends), max(stream.ended_tasks) + 1), np.nan)
+    for row, end in enumerate(ends):
+        # Format 1 evaluated at the last whole batch before an end, and not at every end.
+        near = [record for record in evaluations if end - batch_size < record["samples"] <= end]
+        if near:
+            matrix[row] = [near[-1]["by_group"].get(str(task), np.nan) for task in range(matrix.shape[1])]
+    return matrix
 
 
-def score_classifier(predictor: Predictor, test: TestSet) -> tuple[dict[str, Any], np.ndarray]:
+def score_classifier(predictor: Predictor, test: TestSet, labels: Sequence[Any]) -> tuple[Record, np.ndarray]:
     """Results, and the predicted class numbers."""
     assert test.y is not None
-    answers: dict[str, list[np.ndarray]] = {}
-    groups, affinity = np.unique(test.groups), None
+    classes = []
+    classes_by_part = collections.defaultdict(list)
+    affinities = []
     for places in _pieces(predictor, np.arange(len(test.y))):
         prediction = predictor.predict(test.take(places))
-        for name, labels in {"": prediction.probabilities.argmax(1), **(prediction.parts or {})}.items():
-            answers.setdefault(name, []).append(np.asarray(labels))
-        if prediction.affinity is not None and test.has_tasks:
-            affinity = np.zeros((groups.max() + 1, prediction.affinity.shape[1])) if affinity is None else affinity
-            np.add.at(affinity, test.groups[places], prediction.affinity)
-    predicted = np.concatenate(answers.pop(""))
-    results: dict[str, Any] = {"accuracy": _percent(predicted == test.y)}
-    results |= {f"accuracy_{name}_alone": _percent(np.concatenate(part) == test.y) for name, part in answers.items()}
-    if affinity is not None:
-        routed = [
-            predictor.classify_with(int(affinity[task].argmax()), test.take(places)) == test.y[places]
-            for task in groups
-            for places in _pieces(predictor, np.flatnonzero(test.groups == task))
-        ]
-        results["accuracy_task_routed"] = _percent(np.concatenate(routed))
+        # The learner has room for more classes than there are.
+        classes.append(prediction.probabilities[:, : len(labels)].argmax(1))
+        for name, part_classes in (prediction.parts or {}).items():
+            classes_by_part[name].append(part_classes)
+        if prediction.affinity is not None:
+            affinities.append(prediction.affinity)
+
+    predicted = np.concatenate(classes)
+    is_right = predicted == test.y
+    results: Record = {"accuracy": metrics.percent(is_right)}
+    for name, pieces in classes_by_part.items():
+        results[f"accuracy_{name}_alone"] = metrics.percent(np.concatenate(pieces) == test.y)
+    if test.has_tasks and affinities and predictor.experts:
+        results["accuracy_task_routed"] = _task_routed_accuracy(predictor, test, np.concatenate(affinities))
     if test.has_tasks:
-        results["accuracy_per_task"] = [_percent((predicted == test.y)[test.groups == task]) for task in groups]
-    return results, predicted
+        tasks = np.unique(test.groups)
+        results["accuracy_per_task"] = [metrics.percent(is_right[test.groups == task]) for task in tasks]
+    confusion = metrics.confusion_counts(test.y, predicted, len(labels))
+    return results | metrics.class_metrics(confusion, labels), predicted
 
 
-def score_density(predictor: Predictor, test: TestSet, samples: int) -> dict[str, Any]:
-    pieces = _pieces(predictor, np.arange(len(test.groups)))
-    both = np.concatenate(
-        [predictor.log_densities(_density_rows(predictor, test, places), samples) for places in pieces], 1
-    )
-    return dict(zip(("log_likelihood", "log_likelihood_best_expert"), both.mean(1, dtype=float).tolist(), strict=True))
+def _task_routed_accuracy(predictor: Predictor, test: TestSet, affinity: np.ndarray) -> float:
+    """One expert answers for each task's whole test set, as in the authors' code. `affinity` is (N, P)."""
+    assert predictor.experts is not None and test.y is not None
+    is_right = []
+    for task in np.unique(test.groups):
+        rows = np.flatnonzero(test.groups == task)
+        expert = int(affinity[rows].sum(0, dtype=float).argmax())
+        for places in _pieces(predictor, rows):
+            is_right.append(predictor.experts.classify(expert, test.take(places)) == test.y[places])
+    return metrics.percent(np.concatenate(is_right))
 
 
-def score_prequential(outcomes: Iterable[np.ndarray], classes: int) -> dict[str, Any]:
-    """From chunks of (label, prediction). The baselines are test-then-train too, and miss the first row."""
-    rows = right = unchanged = by_majority = 0
-    counts, previous, leader = [0] * classes, -1, -1
-    for chunk in outcomes:
-        rows, right = rows + len(chunk), right + int((chunk[:, 0] == chunk[:, 1]).sum())
-        for label in chunk[:, 0].tolist():
-            unchanged, by_majority, previous = (
-                unchanged + (label == previous),
-                by_majority + (label == leader),
-                label,
-            )
-            counts[label] += 1
-            if leader < 0 or counts[label] > counts[leader]:
-                leader = label
-    return {
-        "accuracy": 100 * right / rows,
-        "no_change_accuracy": 100 * unchanged / rows,
-        "majority_accuracy": 100 * by_majority / rows,
-        "kappa_temporal": (right - unchanged) / (rows - unchanged),
-    }
+def score_density(predictor: Predictor, test: TestSet, samples: int) -> Record:
+    pieces = [
+        predictor.vaes.log_densities(_density_rows(predictor, test, places), samples)
+        for places in _pieces(predictor, np.arange(len(test.groups)))
+    ]
+    mixture, best_expert = np.concatenate(pieces, 1).mean(1, dtype=float).tolist()
+    return {"log_likelihood": mixture, "log_likelihood_best_expert": best_expert}

@@ -1,26 +1,29 @@
-"""What a run tells the world as it goes: `metrics.jsonl`, the terminal, and TensorBoard."""
+"""What a run tells the world as it goes: its logs, the terminal, and TensorBoard."""
 
 import collections
+import math
 import sys
 from typing import Any
 
+import numpy as np
 import tqdm
 
 from oddl_jax.errors import OddlError
 from oddl_jax.run import processes
+from oddl_jax.run.logs import Logs
 from oddl_jax.run.trainer import Progress, Trainer
-from oddl_jax.run.workdir import Workdir
 
 MOST_PROGRESS_RECORDS = 400
 
 
 class Journal:
-    def __init__(self, workdir: Workdir, done: int, total: int, *, quiet: bool, tensorboard: bool) -> None:
-        self.workdir, self.quiet = workdir, quiet or not processes.is_leader()
-        self.every = max(total // MOST_PROGRESS_RECORDS, 1)
-        self.sums: collections.Counter[str] = collections.Counter()
-        self.rows = 0
-        self.board = _open_board(workdir) if tensorboard and processes.is_leader() else None
+    def __init__(self, logs: Logs, done: int, total: int, *, quiet: bool, tensorboard: bool) -> None:
+        self.logs = logs
+        self.quiet = quiet or not processes.is_leader()
+        self.rows_per_record = max(total // MOST_PROGRESS_RECORDS, 1)
+        self.metric_sums: collections.Counter[str] = collections.Counter()
+        self.metric_rows = 0
+        self.board = _open_board(logs) if tensorboard and processes.is_leader() else None
         # Into a file or a pipe, the bar is redrawn rarely.
         interval = 0.2 if sys.stderr.isatty() else 15
         self.bar = tqdm.tqdm(
@@ -32,30 +35,28 @@ class Journal:
             self.bar.write(message, file=sys.stderr)
 
     def record(self, kind: str, samples: int, values: dict[str, Any]) -> None:
-        self.workdir.log({"kind": kind, "samples": samples, **values})
+        self.logs.add_record({"kind": kind, "samples": samples, **values})
         if self.board:
             for name, value in values.items():
                 if isinstance(value, int | float):
                     self.board.add_scalar(f"{kind}/{name}", value, samples)
 
     def note(self, trainer: Trainer, progress: Progress) -> None:
-        view = trainer.learner.experts
         if progress.predictions is not None:
-            self.workdir.log_outcomes(progress.labels, progress.predictions)
+            self.logs.add_outcomes(progress.labels, progress.predictions)
         if progress.trace is not None:
-            self.workdir.log_trace(progress.trace)
-        self.rows += progress.rows
-        self.sums.update({name: value * progress.rows for name, value in progress.metrics.items()})
-        if self.rows >= self.every:
-            self.record("progress", trainer.learned, {name: total / self.rows for name, total in self.sums.items()})
-            self.sums, self.rows = collections.Counter(), 0
-        if view:
-            experts = len(view.members(trainer.state))
-            self.bar.set_postfix(experts=experts, refresh=False)
-            if progress.notes:
-                self.record("review", trainer.learned, progress.notes | {"experts": experts})
-            if "event" in progress.notes:
-                self.say(_describe(trainer.learned, progress.notes, experts))
+            self.logs.add_trace(progress.trace)
+        if progress.metrics:
+            self._average_metrics(trainer.learned, progress)
+        notes = {name: np.asarray(value).tolist() for name, value in progress.notes.items()}
+        counts = {}
+        if view := trainer.learner.experts:
+            counts["experts"] = len(view.members(trainer.state))
+            self.bar.set_postfix(counts, refresh=False)
+        if notes:
+            self.record("review", trainer.learned, notes | counts)
+        if "event" in notes:
+            self.say(f"row {trainer.learned:,}: {_describe(notes | counts)}")
         self.bar.update(progress.rows)
 
     def close(self) -> None:
@@ -63,17 +64,32 @@ class Journal:
         if self.board:
             self.board.close()
 
+    def _average_metrics(self, samples: int, progress: Progress) -> None:
+        self.metric_rows += progress.rows
+        self.metric_sums.update({name: value * progress.rows for name, value in progress.metrics.items()})
+        if self.metric_rows >= self.rows_per_record:
+            means = {name: total / self.metric_rows for name, total in self.metric_sums.items()}
+            self.record("progress", samples, means)
+            self.metric_sums.clear()
+            self.metric_rows = 0
 
-def _describe(rows: int, notes: dict[str, Any], experts: int) -> str:
-    what = f"resuming expert {notes['expert']}" if notes["event"] == "resume" else f"expanding to {experts} experts"
-    signal = f" (signal {notes['score']:.3g})" if notes["score"] == notes["score"] else ""
-    discarded = f"; expert {notes['discarded']} makes room" if "discarded" in notes else ""
-    return f"row {rows:,}: {what}{signal}{discarded}"
+
+def _describe(notes: dict[str, Any]) -> str:
+    text = str(notes["event"])
+    if text == "resume" and "expert" in notes:
+        text = f"resuming expert {notes['expert']}"
+    elif text == "expansion" and "experts" in notes:
+        text = f"expanding to {notes['experts']} experts"
+    if not math.isnan(notes.get("score", math.nan)):
+        text += f" (signal {notes['score']:.3g})"
+    if "discarded" in notes:
+        text += f"; expert {notes['discarded']} makes room"
+    return text
 
 
-def _open_board(workdir: Workdir) -> Any:
+def _open_board(logs: Logs) -> Any:
     try:
         from tensorboardX import SummaryWriter
     except ImportError:
         raise OddlError("run.tensorboard needs the `tensorboard` extra: pip install tensorboardX") from None
-    return SummaryWriter(str(workdir.path / "tensorboard"))
+    return SummaryWriter(str(logs.folder / "tensorboard"))

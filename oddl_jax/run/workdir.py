@@ -1,165 +1,160 @@
-"""A run's folder: its config, its lock, and the logs that are rolled back with its checkpoints."""
+"""A run's folder, or a saved model's: its record of what ran, its lock, and its checkpoints."""
 
 import contextlib
-import functools
-import json
-import math
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 
+from oddl_jax import files
 from oddl_jax.data.stream import Schema
-from oddl_jax.errors import OddlError
-from oddl_jax.files import write_json
-from oddl_jax.learners.methods import make_learner
-from oddl_jax.run import processes
-from oddl_jax.run.checkpoint import FORMAT_VERSION, Checkpoints, check_version
+from oddl_jax.errors import OddlError, warn
+from oddl_jax.run import layout, processes
+from oddl_jax.run.checkpoint import Checkpoints, Snapshot
 from oddl_jax.run.trainer import Trainer
-from oddl_jax.settings import Config
+from oddl_jax.settings import Config, stored_config
 
-METRICS = "metrics.jsonl"
-OUTCOMES = "outcomes.bin"  # little-endian int32 pairs: a row's class number, and the one predicted
-TRACE = "trace.bin"  # little-endian float32 pairs: `Info.trace` of each batch
-_ROLLED_BACK = (METRICS, OUTCOMES, TRACE)
+SAVED_MODEL = "saved model"
+READ_ATTEMPTS = 50
 # These say where data lies or how often to save. They cannot change a result.
 _MAY_DIFFER = {"stream.path", "run.checkpoint_seconds", "run.tensorboard"}
+Record = dict[str, Any]
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def make_record(config: Config, schema: Schema, data: dict[str, Any]) -> Record:
+    return {"format_version": layout.FORMAT_VERSION, "settings": config.flat(), "schema": vars(schema), "data": data}
 
 
 class Workdir:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+    def __init__(self, path: files.PathLike) -> None:
+        self.path = files.local_path(path)
+        self.checkpoints = Checkpoints(self.path / layout.CHECKPOINTS)
+        self._restored_record: Record | None = None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system frees the lock when a process dies, so none is ever stale."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        files.make_folder(self.path)
+        with contextlib.ExitStack() as held:
+            if processes.is_leader():
+                self._lock(held)
+            held.callback(self.checkpoints.wait)
+            yield
+
+    def _lock(self, held: contextlib.ExitStack) -> None:
         try:
-            with lock if processes.is_leader() else contextlib.nullcontext():
-                try:
-                    yield
-                finally:
-                    self.checkpoints.wait()
+            # A lock that is only a file would outlive a lost machine, and block the resume.
+            held.enter_context(filelock.FileLock(self.path / layout.LOCK, timeout=0, fallback_to_soft=False))
         except filelock.Timeout:
             raise OddlError(f"another process is using {self.path}. Wait for it, or choose another --workdir") from None
+        except OSError as error:
+            if error.errno not in files.UNSUPPORTED:
+                raise
+            warn(f"{self.path} is on a file system without locks. Make sure that no other process writes there")
 
-    def read_json(self, name: str) -> dict[str, Any]:
-        path = self.path / name
-        try:
-            return dict(json.loads(path.read_text(encoding="utf-8")))
-        except FileNotFoundError:
-            raise OddlError(f"{self.path} holds no run: it has no {name}") from None
-        except (ValueError, TypeError):
-            raise OddlError(f"{path} is damaged: it is not a JSON object") from None
-
-    def read_record(self) -> dict[str, Any]:
-        record = self.read_json("config.json")
-        check_version(record, self.path / "config.json")
-        if not {"settings", "schema", "data"} <= set(record):
-            raise OddlError(f"{self.path / 'config.json'} is damaged: a section is missing")
+    def read_record(self) -> Record:
+        """After `restore`, the record that goes with the model restored."""
+        if self._restored_record:
+            return self._restored_record
+        record = layout.read_record(self.path)
+        if record["data"].get("kind") == SAVED_MODEL and self.checkpoints.manifests():
+            return self.checkpoints.read_manifest()["extra"].get("record", record)
         return record
 
     def read_config(self) -> Config:
-        return Config().override(self.read_record()["settings"])
+        return stored_config(self.read_record()["settings"])
 
     def read_schema(self) -> Schema:
         return Schema(**self.read_record()["schema"])
 
+    def is_complete(self) -> bool:
+        """Whether the newest checkpoint has learned the whole stream."""
+        return bool(self.checkpoints.manifests()) and self.checkpoints.read_manifest()["extra"]["complete"]
+
     def claim(self, config: Config, schema: Schema, data: dict[str, Any]) -> None:
         """Records what runs here, or checks that it is what already does. `data` identifies the rows."""
-        if (self.path / "config.json").exists():
-            old, new = self.read_config().flat(), config.flat()
-            changes = [
-                f"{key} is {old[key]!r} there and {new[key]!r} here"
-                for key in new
-                if old[key] != new[key] and key not in _MAY_DIFFER
-            ]
-            if not changes and self.read_record()["data"] != data:
-                changes = [
-                    "its data or --continue_from was not the same (to learn on from new data, use --continue_from)"
-                ]
-            if changes:
-                raise OddlError(f"{self.path} holds a different run: {'; '.join(changes)}. Choose another --workdir")
-        elif any(
-            (self.path / name).exists() for name in (*_ROLLED_BACK, "checkpoints", "results.json", "predictions.npy")
-        ):
+        if (self.path / layout.RECORD).exists():
+            if differences := self._differences(config, data):
+                listing = "; ".join(differences)
+                raise OddlError(f"{self.path} holds a different run: {listing}. Choose another --workdir")
+        elif any((self.path / name).exists() for name in layout.WRITTEN_BY_A_RUN):
             raise OddlError(f"{self.path} holds a run's files but no config.json. Choose another --workdir")
-        else:
-            self.write_record(config, schema, data)
+        elif processes.is_leader():
+            files.write_json(self.path / layout.RECORD, make_record(config, schema, data))
 
-    def write_record(self, config: Config, schema: Schema, data: dict[str, Any]) -> None:
-        if processes.is_leader():
-            record = {
-                "format_version": FORMAT_VERSION,
-                "settings": config.flat(),
-                "schema": vars(schema),
-                "data": data,
-            }
-            write_json(self.path / "config.json", record)
+    def _differences(self, config: Config, data: dict[str, Any]) -> list[str]:
+        record = self.read_record()
+        there = self.read_config().flat()
+        here = config.flat()
+        differences = [
+            f"{key} is {there.get(key, 'unset')!r} there and {here.get(key, 'unset')!r} here"
+            for key in here | there
+            if there.get(key) != here.get(key) and key not in _MAY_DIFFER
+        ]
+        if differences:
+            return differences
+        for key in here.keys() - record["settings"].keys():
+            if key.startswith(f"{config.method}."):
+                warn(f"{key} did not exist when the run in {self.path} began. It counts as {here[key]!r} there")
+        # An earlier format may have recorded less about the data.
+        if any(data.get(key) != value for key, value in record["data"].items()):
+            return ["its data or --continue_from was not the same (to learn on from new data, use --continue_from)"]
+        return []
 
-    def restore(self) -> tuple[Config, Trainer, dict[str, Any]]:
-        config = self.read_config()
+    def restore(self, *, warn_if_unfinished: bool = True) -> tuple[Config, Trainer, dict[str, Any]]:
+        """The newest checkpoint, with the `extra` that it was saved with. Another process may be saving meanwhile."""
+        record = layout.read_record(self.path)
         if not self.checkpoints.manifests():
             raise OddlError(f"{self.path} has no checkpoint yet")
-        return config, *self.checkpoints.restore(functools.partial(make_learner, config))
+        snapshot = self._read_newest()
+        extra = snapshot.manifest["extra"]
+        self._restored_record = extra.get("record", record)
+        config = self.read_config()
+        trainer = self.checkpoints.restore(config, snapshot)
+        if warn_if_unfinished and not extra["complete"]:
+            warn(
+                f"the run in {self.path} is unfinished: this is its model after {trainer.samples_seen:,} rows. "
+                "Unless it is still running, its training command finishes it"
+            )
+        return config, trainer, extra
 
-    def log(self, record: dict[str, Any]) -> None:
-        self._append(METRICS, (json.dumps(_finite(record)) + "\n").encode())
+    def _read_newest(self) -> Snapshot:
+        """A checkpoint that is retired while it is being read looks damaged. Then there is a newer one to read."""
+        for _ in range(READ_ATTEMPTS):
+            before = self._newest_manifest()
+            try:
+                return self.checkpoints.read()
+            except (OddlError, FileNotFoundError):
+                if before is not None and self._newest_manifest() == before:
+                    raise
+        raise OddlError(f"the run in {self.path} saves faster than it can be read. Raise run.checkpoint_seconds")
 
-    def log_outcomes(self, labels: np.ndarray, predictions: np.ndarray) -> None:
-        self._append(OUTCOMES, np.stack([labels, predictions], 1).astype("<i4").tobytes())
-
-    def log_trace(self, trace: np.ndarray) -> None:
-        self._append(TRACE, trace.astype("<f4").tobytes())
-
-    def read_trace(self) -> np.ndarray:
-        """(batches, 2)."""
-        batches = self.log_sizes()[TRACE] // 8
-        return np.memmap(self.path / TRACE, "<f4", "r", shape=(batches, 2)) if batches else np.zeros((0, 2))
-
-    def read_metrics(self) -> list[dict[str, Any]]:
-        """A last line that is still being written is left out."""
-        path = self.path / METRICS
-        lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    def _newest_manifest(self) -> bytes | None:
         try:
-            return [json.loads(line) for line in lines]
-        except ValueError:
-            raise OddlError(f"{path} is damaged: a line is not JSON") from None
+            return self.checkpoints.manifests()[-1].read_bytes()
+        except (FileNotFoundError, IndexError):
+            return None
 
-    def read_outcomes(self, chunk: int = 2**18) -> Iterator[np.ndarray]:
-        """(N, 2) chunks."""
-        for start in range(0, self.log_sizes()[OUTCOMES] // 8 * 8, 8 * chunk):
-            values = np.fromfile(self.path / OUTCOMES, "<i4", 2 * chunk, offset=start)
-            yield values[: len(values) // 2 * 2].reshape(-1, 2)
+    def save_model(self, trainer: Trainer, schema: Schema, about: dict[str, Any]) -> None:
+        """Writes a saved model, in place of an earlier one if there is one. The user's own files here are untouched.
 
-    def log_sizes(self) -> dict[str, int]:
-        return {name: (self.path / name).stat().st_size if (self.path / name).exists() else 0 for name in _ROLLED_BACK}
+        The record goes into the manifest, so that one rename replaces labels, settings and weights together.
+        `config.json` is then a copy of it.
+        """
+        if not self._may_hold_a_saved_model():
+            raise OddlError(f"{self.path} exists and is not a saved model, so it will not be overwritten")
+        record = make_record(trainer.config, schema, {"kind": SAVED_MODEL, **about})
+        with self.locked():
+            if not (self.path / layout.RECORD).exists():
+                files.write_json(self.path / layout.RECORD, record)
+            self.checkpoints.save(trainer, {"complete": True, "record": record}, replace_all=True)
+            self.checkpoints.wait()
+            files.write_json(self.path / layout.RECORD, record)
 
-    def roll_back_logs(self, sizes: dict[str, int]) -> None:
-        """Drops what was logged after the checkpoint that recorded `sizes`."""
-        now = self.log_sizes()
-        for name in _ROLLED_BACK:
-            if now[name] < sizes.get(name, 0):
-                raise self.checkpoints.damaged(f"{name} is shorter than when it was saved")
-        for name in _ROLLED_BACK:
-            if now[name] and processes.is_leader():
-                with (self.path / name).open("r+b") as file:
-                    file.truncate(sizes.get(name, 0))
-
-    def _append(self, name: str, content: bytes) -> None:
-        if processes.is_leader():
-            with (self.path / name).open("ab") as file:
-                file.write(content)
+    def _may_hold_a_saved_model(self) -> bool:
+        if not self.path.is_dir():
+            return not self.path.exists()
+        if layout.is_workdir(self.path):
+            return layout.read_record(self.path)["data"].get("kind") == SAVED_MODEL
+        # A first save that died early leaves only these.
+        return all(child.name.startswith((layout.LOCK, files.PARTIAL)) for child in self.path.iterdir())

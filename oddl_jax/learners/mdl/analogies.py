@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.errors import OddlError
-from oddl_jax.learners.interface import Batch
+from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl import letter_rules
 from oddl_jax.learners.mdl.active import active
 from oddl_jax.learners.mdl.family import Family
@@ -75,13 +75,16 @@ def solve_analogies(
     """Answers each (word, answer) in turn from the pairs before it, then learns it. Words are a to z."""
     if algorithm not in ("passive", "active"):
         raise OddlError(f"algorithm must be passive or active, not {algorithm!r}")
-    learner = (passive if algorithm == "passive" else active)(
-        symbolic_family(), MdlSettings(association=association, patience=1)
-    )
-    live, step, solutions = learner.init(jax.random.PRNGKey(0)).live, jax.jit(learner.step), []
+    build = passive if algorithm == "passive" else active
+    learner = build(symbolic_family(), MdlSettings(association=association, patience=1))
+    live = learner.init(jax.random.PRNGKey(0)).live
+    step = jax.jit(learner.step)
+    solutions = []
     for pair in pairs:
         if not all(re.fullmatch(f"[a-z]{{0,{LONGEST_WORD}}}", word) for word in pair):
             raise OddlError(f"{pair!r}: words must be at most {LONGEST_WORD} letters from a to z")
-        live, info = step(live, Batch(*(jnp.asarray(_to_array(word)) for word in pair), mask=jnp.ones(1, bool)))  # type: ignore[misc]
-        solutions.append(Solution(_from_array(info.prediction), float(info.trace[0]), int(info.trace[1])))
+        word, answer = (jnp.asarray(_to_array(text)) for text in pair)
+        live, info = step(live, Batch(word, answer, jnp.ones(1, bool)))
+        bits, model = info.trace
+        solutions.append(Solution(_from_array(info.prediction), float(bits), int(model)))
     return solutions

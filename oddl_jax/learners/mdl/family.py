@@ -2,40 +2,41 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array
 
-from oddl_jax.learners.interface import Batch
+from oddl_jax.learners.batch import Batch
 from oddl_jax.settings import MdlSettings
 
 PRECISION = 1 / 16  # of a real number, in standard deviations of its feature
 ADAPTIVE_SLACK_BITS = 2.0
+Model = TypeVar("Model")
 
 
-class Family(NamedTuple):
+class Family(NamedTuple, Generic[Model]):
     """M is a model: any pytree of arrays of fixed shapes. K(β | M, X) is 0, as in the paper's families."""
 
-    empty: Callable[[], Any]
-    input_bits: Callable[[Any, Array, Array], Array]  # (M, x, mask) -> K(X | M)
-    label_bits: Callable[[Any, Batch], Array]  # K(Y | M, X, β)
-    transfer_bits: Callable[[Any, Any], Array]  # (M, M') -> K(M | M')
-    fit: Callable[[Any, Batch], Any]  # (M', batch) -> the M that lowers Eq. 11
-    adapt: Callable[[Any, Array, Array], Any]  # (M', x, mask) -> the M that lowers Eq. 12
-    predict: Callable[[Any, Array], Array]  # (M, x) -> β(x)
-    probabilities: Callable[[Any, Array], Array]  # (M, x) -> (N, C)
+    empty: Callable[[], Model]
+    input_bits: Callable[[Model, Array, Array], Array]  # (M, x, mask) -> K(X | M)
+    label_bits: Callable[[Model, Batch], Array]  # K(Y | M, X, β)
+    transfer_bits: Callable[[Model, Model], Array]  # (M, M') -> K(M | M')
+    fit: Callable[[Model, Batch], Model]  # (M', batch) -> the M that lowers Eq. 11
+    adapt: Callable[[Model, Array, Array], Model]  # (M', x, mask) -> the M that lowers Eq. 12
+    predict: Callable[[Model, Array], Array]  # (M, x) -> β(x)
+    probabilities: Callable[[Model, Array], Array]  # (M, x) -> (N, C)
 
-    def data_bits(self, model: Any, batch: Batch) -> Array:
+    def data_bits(self, model: Model, batch: Batch) -> Array:
         """Eq. 3."""
         return self.input_bits(model, batch.x, batch.mask) + self.label_bits(model, batch)
 
-    def labelled_step(self, predecessor: Any, batch: Batch) -> tuple[Any, Array]:
+    def labelled_step(self, predecessor: Model, batch: Batch) -> tuple[Model, Array]:
         """The fitted model and its φ₁ (Eq. 11)."""
         model = self.fit(predecessor, batch)
         return model, self.transfer_bits(model, predecessor) + self.data_bits(model, batch)
 
-    def unlabelled_step(self, predecessor: Any, x: Array, mask: Array) -> tuple[Any, Array]:
+    def unlabelled_step(self, predecessor: Model, x: Array, mask: Array) -> tuple[Model, Array]:
         """The adapted model and its φ₂ (Eq. 12)."""
         model = self.adapt(predecessor, x, mask)
         return model, self.transfer_bits(model, predecessor) + self.input_bits(model, x, mask)
@@ -43,9 +44,9 @@ class Family(NamedTuple):
 
 def real_bits(values: Array, scale: Array | float) -> Array:
     """The Shannon code of numbers rounded to `PRECISION`, under a centred normal; summed over the last axis."""
-    return (0.5 * jnp.square(values / scale) / math.log(2) + jnp.log2(scale * math.sqrt(2 * math.pi) / PRECISION)).sum(
-        -1
-    )
+    distance_bits = 0.5 * jnp.square(values / scale) / math.log(2)
+    normaliser_bits = jnp.log2(scale * math.sqrt(2 * math.pi) / PRECISION)
+    return (distance_bits + normaliser_bits).sum(-1)
 
 
 def first_reach(settings: MdlSettings) -> int:

@@ -65,7 +65,8 @@ def _groups(rule: Rule, word: str) -> list[str]:
 
 def word_bits(rule: Rule, word: str) -> float:
     """K(X | M): a flag, then the first letter and length of a run, or one letter a group, or every letter."""
-    groups, size = _groups(rule, word), REPEATS[rule.repeat]
+    groups = _groups(rule, word)
+    size = REPEATS[rule.repeat]
     if not word or any(group != group[0] * size for group in groups):
         return 2 + literal_bits(word)
     if all(group == _shift(groups[0], i * STEPS[rule.step]) for i, group in enumerate(groups)):
@@ -75,21 +76,17 @@ def word_bits(rule: Rule, word: str) -> float:
 
 def apply(rule: Rule, word: str) -> str:
     """β(X)."""
-    groups, operation, place = (
-        _groups(rule, word),
-        OPERATIONS[rule.operation],
-        list(PLACES.values())[rule.place],
-    )
+    groups = _groups(rule, word)
+    operation = OPERATIONS[rule.operation]
+    place = list(PLACES.values())[rule.place]
     chosen = groups[place]
     if operation in SHIFTS:
         groups[place] = [_shift(group, SHIFTS[operation]) for group in chosen]
     elif operation.startswith("write"):
         groups[place] = [operation[-1] * len(group) for group in chosen]
     elif operation == "extend" and chosen:
-        onward, backward = (
-            [*chosen, _shift(chosen[-1], STEPS[rule.step])],
-            [_shift(chosen[0], -STEPS[rule.step]), *chosen],
-        )
+        onward = [*chosen, _shift(chosen[-1], STEPS[rule.step])]
+        backward = [_shift(chosen[0], -STEPS[rule.step]), *chosen]
         groups[place] = backward if place == PLACES["first"] else onward
     else:
         groups[place] = {
@@ -124,9 +121,7 @@ def fit(predecessor: Rule, word: str, answer: str) -> Rule:
 
     Spelling out a short answer can be cheaper than its rule, but it would teach nothing for the next.
     """
-    rules = [
-        Rule(*fields)
-        for fields in itertools.product(*(range(len(table)) for table in (STEPS, REPEATS, OPERATIONS, PLACES)))
-    ]
+    choices = [range(len(table)) for table in (STEPS, REPEATS, OPERATIONS, PLACES)]
+    rules = [Rule(*fields) for fields in itertools.product(*choices)]
     explaining = [rule for rule in rules if apply(rule, word) == answer]
     return min(explaining or rules, key=lambda rule: transfer_bits(rule, predecessor) + word_bits(rule, word))

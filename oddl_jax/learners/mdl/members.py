@@ -1,14 +1,15 @@
 """The models inside `mdl_mixture`. Each gives class probabilities for one standardised row."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.learners.interface import Batch
+from oddl_jax.kernels.precise import matmul
+from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl import probabilistic
 
 WINDOWS = (50, 300, 2000)
@@ -16,6 +17,8 @@ NEIGHBOURS = (10, 20, 40)  # each divides its window
 METRIC_RATE = 0.01
 RATES = (0.005, 0.03, 0.15, 0.6)
 RANDOM_FEATURES = 128
+MemberState = TypeVar("MemberState")
+Reused = TypeVar("Reused")
 
 
 class Context(NamedTuple):
@@ -27,7 +30,7 @@ class Context(NamedTuple):
     known: Array  # (C,) bool: classes met so far
 
 
-class Members(NamedTuple):
+class Members(NamedTuple, Generic[MemberState, Reused]):
     """Several models that share their work.
 
     `predict(state, context)` gives (models, C) probabilities, and whatever `learn(state, context, that, y)`
@@ -35,9 +38,9 @@ class Members(NamedTuple):
     """
 
     names: tuple[str, ...]
-    init: Callable[[], Any]
-    predict: Callable[[Any, Context], tuple[Array, Any]]
-    learn: Callable[[Any, Context, Any, Array], Any]
+    init: Callable[[], MemberState]
+    predict: Callable[[MemberState, Context], tuple[Array, Reused]]
+    learn: Callable[[MemberState, Context, Reused, Array], MemberState]
 
 
 def masked_softmax(logits: Array, known: Array) -> Array:
@@ -56,16 +59,16 @@ class Window(NamedTuple):
     log_relevance: Array  # (D,)
 
 
-def nearest_of_each_hand(distances: Array, hands: int) -> Array:
-    """Deals distances (W,), none negative, into `hands` in turn. Gives the place of each hand's least: (hands,).
+def nearest_in_each_bucket(distances: Array, buckets: int) -> Array:
+    """Puts distance i of (W,), none negative, in bucket i mod `buckets`. Gives the place of each bucket's least.
 
     This finds most of the true nearest, and always the very nearest, far sooner than sorting.
     """
-    dealt = distances.reshape(-1, hands)
+    by_bucket = distances.reshape(-1, buckets)
     # Such floats order as their bits do. With the place in the last bits, a plain minimum is a vectorised argmin.
-    last_bits = (1 << (len(dealt) - 1).bit_length()) - 1
-    keys = dealt.view(jnp.int32) & ~last_bits | jnp.arange(len(dealt))[:, None]
-    return (keys.min(0) & last_bits) * hands + jnp.arange(hands)
+    last_bits = (1 << (len(by_bucket) - 1).bit_length()) - 1
+    keys = by_bucket.view(jnp.int32) & ~last_bits | jnp.arange(len(by_bucket))[:, None]
+    return (keys.min(0) & last_bits) * buckets + jnp.arange(buckets)
 
 
 def neighbours(features: int, classes: int) -> Members:
@@ -75,13 +78,13 @@ def neighbours(features: int, classes: int) -> Members:
 
     def search(window: Window, distances: Array, length: int, count: int) -> Array:
         if length == size:
-            return nearest_of_each_hand(distances, count)
+            return nearest_in_each_bucket(distances, count)
         slots = (window.rows - 1 - jnp.arange(length)) % size
-        return slots[nearest_of_each_hand(distances[slots], count)]
+        return slots[nearest_in_each_bucket(distances[slots], count)]
 
     def predict(window: Window, context: Context) -> tuple[Array, tuple[Array, Array]]:
         relevance = features * jax.nn.softmax(window.log_relevance)
-        distances = relevance @ jnp.square(window.x - context.x[:, None])
+        distances = matmul(relevance, jnp.square(window.x - context.x[:, None]))
         distances = jnp.where(jnp.arange(size) < window.rows, distances, jnp.inf)
         found = jnp.concatenate([search(window, distances, *pair) for pair in zip(WINDOWS, NEIGHBOURS, strict=True)])
         closeness = 1 / (distances[found] + 1e-3)
@@ -92,7 +95,8 @@ def neighbours(features: int, classes: int) -> Members:
 
     def learn(window: Window, context: Context, reused: tuple[Array, Array], y: Array) -> Window:
         nearest, votes = reused
-        gaps, agree = jnp.square(window.x[:, nearest] - context.x[:, None]), y[window.y[nearest]]
+        gaps = jnp.square(window.x[:, nearest] - context.x[:, None])
+        agree = y[window.y[nearest]]
 
         def nats(log_relevance: Array) -> Array:
             distances = weighted_sum(features * jax.nn.softmax(log_relevance), gaps) + 1e-3
@@ -145,9 +149,8 @@ def regressions(name: str, inputs: Callable[[Context], Array], size: int, classe
 def gaussians(features: int, classes: int, horizon: float) -> Members:
     def predict(model: probabilistic.Gaussians, context: Context) -> tuple[Array, None]:
         # Features are not independent, so their evidence is tempered.
-        return masked_softmax(
-            probabilistic.log_joint(model, context.x[None]) / max(features / 4, 1) ** 0.5, context.known
-        ), None
+        temperature = max(features / 4, 1) ** 0.5
+        return masked_softmax(probabilistic.log_joint(model, context.x[None]) / temperature, context.known), None
 
     def learn(model: probabilistic.Gaussians, context: Context, reused: None, y: Array) -> probabilistic.Gaussians:
         return probabilistic.fit(model, Batch(context.x[None], y.argmax()[None], jnp.ones(1, bool)), horizon)
@@ -191,9 +194,9 @@ def standard_members(features: int, classes: int, previous_label: bool) -> list[
         return jnp.concatenate([plain(context), context.change, context.previous * previous_label])
 
     def curved(context: Context) -> Array:
-        return jnp.concatenate(
-            [plain(context) / max(features / 10, 1) ** 0.5, wave(jnp.dot(2 * planes, plain(context))) / 2]
-        )
+        linear = plain(context) / max(features / 10, 1) ** 0.5
+        cosines = wave(matmul(2 * planes, plain(context))) / 2
+        return jnp.concatenate([linear, cosines])
 
     return [
         neighbours(features, classes),

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from oddl_jax.learners.interface import Batch
+from oddl_jax.kernels.precise import matmul
+from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl.family import Family, real_bits
 
 HORIZON = 200.0  # rows
@@ -33,9 +34,8 @@ class Gaussians(NamedTuple):
 
     @property
     def scales(self) -> Array:
-        return jnp.sqrt(
-            jnp.maximum((self.squares + PRIOR_ROWS) / (self.rows[:, None] + PRIOR_ROWS) - self.means**2, 0.01)
-        )
+        mean_squares = (self.squares + PRIOR_ROWS) / (self.rows[:, None] + PRIOR_ROWS)
+        return jnp.sqrt(jnp.maximum(mean_squares - self.means**2, 0.01))
 
 
 def empty_gaussians(features: int, num_classes: int) -> Gaussians:
@@ -66,7 +66,7 @@ def transfer_bits(model: Gaussians, predecessor: Gaussians) -> Array:
     """Eq. 17: the cross-entropy H(P', P), the mean length under `model` of a row drawn from `predecessor`."""
     spread = 0.5 * jnp.square(predecessor.scales / model.scales).sum(1) / math.log(2)
     per_class = real_bits(predecessor.means - model.means, model.scales) + spread - model.log2_priors
-    return jnp.exp2(predecessor.log2_priors) @ per_class
+    return matmul(jnp.exp2(predecessor.log2_priors), per_class)
 
 
 def fit(model: Gaussians, batch: Batch, horizon: float = HORIZON) -> Gaussians:
@@ -74,20 +74,21 @@ def fit(model: Gaussians, batch: Batch, horizon: float = HORIZON) -> Gaussians:
     kept = (1 - 1 / horizon) ** batch.mask.sum()
     return Gaussians(
         kept * model.rows + one_hot.sum(0),
-        kept * model.total + one_hot.T @ batch.x,
-        kept * model.squares + one_hot.T @ batch.x**2,
+        kept * model.total + matmul(one_hot.T, batch.x),
+        kept * model.squares + matmul(one_hot.T, batch.x**2),
     )
 
 
 def adapt(model: Gaussians, x: Array, mask: Array) -> Gaussians:
     """One EM step on the means, with each row shared among the classes by its posterior."""
     shares = jax.nn.softmax(log_joint(model, x)) * mask[:, None]
-    weight, counts = model.rows[:, None] + PRIOR_ROWS, shares.sum(0)[:, None]
-    means = (model.total + shares.T @ x) / (weight + counts)
+    weight = model.rows[:, None] + PRIOR_ROWS
+    counts = shares.sum(0)[:, None]
+    means = (model.total + matmul(shares.T, x)) / (weight + counts)
     return Gaussians(model.rows, means * weight, model.squares + weight * (means**2 - model.means**2))
 
 
-def probabilistic_family(features: int, num_classes: int) -> Family:
+def probabilistic_family(features: int, num_classes: int) -> Family[Gaussians]:
     return Family(
         empty=lambda: empty_gaussians(features, num_classes),
         input_bits=input_bits,

@@ -11,8 +11,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from oddl_jax.kernels.stacks import choose, put
-from oddl_jax.learners.interface import Batch
+from oddl_jax.kernels.precise import matmul
+from oddl_jax.kernels.trees import choose
+from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl.family import PRECISION, Family, real_bits
 
 ROW_SCALE = 0.35  # of a row about its prototype
@@ -86,21 +87,26 @@ def transfer_bits(model: Prototypes, predecessor: Prototypes) -> Array:
 
     Only local shifts that reach the precision are sent, each with its prototype's index.
     """
-    kept, count = model.used & predecessor.used, predecessor.used.sum()
+    kept = model.used & predecessor.used
+    count = predecessor.used.sum()
+    index_bits = jnp.log2(count + 1.0)
+
     shifts = model.positions - predecessor.positions
-    lengths = jnp.where(kept, jnp.square(shifts).sum(1), jnp.inf)
-    common = jnp.where(kept.any(), shifts[lengths.argmin()], 0)
-    moved = kept & (jnp.abs(shifts - common).max(1) >= PRECISION / 2)
-    index = jnp.log2(count + 1.0)
-    return (
-        real_bits(common, GLOBAL_SCALE)
-        + (index + real_bits(shifts - common, LOCAL_SCALE)).sum(where=moved)
-        + (kept & (model.classes != predecessor.classes)).sum() * (index + math.log2(model.votes.shape[1]))
-        + jnp.maximum(addition_bits(model.positions, count) - predecessor.ledger[-1], 0).sum(
-            where=model.used & ~predecessor.used
-        )
-        + jnp.maximum(removal_bits(count) + predecessor.ledger, 0).sum(where=predecessor.used & ~model.used)
-    )
+    shortest = jnp.where(kept, jnp.square(shifts).sum(1), jnp.inf).argmin()
+    global_shift = jnp.where(kept.any(), shifts[shortest], 0)
+    local_shifts = shifts - global_shift
+    moved = kept & (jnp.abs(local_shifts).max(1) >= PRECISION / 2)
+    shift_bits = real_bits(global_shift, GLOBAL_SCALE)
+    shift_bits += (index_bits + real_bits(local_shifts, LOCAL_SCALE)).sum(where=moved)
+
+    relabelled = kept & (model.classes != predecessor.classes)
+    class_bits = relabelled.sum() * (index_bits + math.log2(model.votes.shape[1]))
+
+    unpaid_additions = jnp.maximum(addition_bits(model.positions, count) - predecessor.ledger[-1], 0)
+    unpaid_removals = jnp.maximum(removal_bits(count) + predecessor.ledger, 0)
+    added_bits = unpaid_additions.sum(where=model.used & ~predecessor.used)
+    removed_bits = unpaid_removals.sum(where=predecessor.used & ~model.used)
+    return shift_bits + class_bits + added_bits + removed_bits
 
 
 def adapt(model: Prototypes, x: Array, mask: Array) -> Prototypes:
@@ -109,7 +115,7 @@ def adapt(model: Prototypes, x: Array, mask: Array) -> Prototypes:
     for _ in range(EM_ROUNDS):
         links = jax.nn.one_hot(_nearest(moved, x), len(model.used)) * (mask & model.used.any())[:, None]
         counts = links.sum(0)[:, None]
-        pull = links.T @ x - counts * model.positions
+        pull = matmul(links.T, x) - counts * model.positions
         stiffness = (ROW_SCALE / LOCAL_SCALE) ** 2
         slack = stiffness / (stiffness + counts)
         common = (slack * pull).sum(0) / ((slack * counts).sum() + (ROW_SCALE / GLOBAL_SCALE) ** 2)
@@ -118,7 +124,12 @@ def adapt(model: Prototypes, x: Array, mask: Array) -> Prototypes:
 
 
 def _place(model: Prototypes, slot: Array | int, position: Array, votes: Array, used: bool) -> Prototypes:
-    return Prototypes._make([*put(model[:4], slot, (position, votes, used, 0.0)), model.candidate_rows])
+    return model._replace(
+        positions=model.positions.at[slot].set(position),
+        votes=model.votes.at[slot].set(votes),
+        used=model.used.at[slot].set(used),
+        ledger=model.ledger.at[slot].set(0),
+    )
 
 
 def _spare_slot(model: Prototypes) -> Array:
@@ -139,27 +150,33 @@ def _add_new_classes(model: Prototypes, batch: Batch) -> Prototypes:
 
 def _vote_and_account(model: Prototypes, batch: Batch) -> Prototypes:
     """The M step's classes, and each slot's savings against the model without it."""
-    slots, count, rows = len(model.used), model.used.sum(), batch.mask.sum()
-    lengths = _row_bits(model, batch.x)
-    total = lengths + _correction_bits(model, batch.mask) * (model.classes != batch.y[:, None])
-    in_model = jnp.where(model.used, lengths, jnp.inf)
-    first = jax.nn.one_hot(in_model.argmin(1), slots, dtype=bool)
-    second = jax.nn.one_hot(jnp.where(first, jnp.inf, in_model).argmin(1), slots, dtype=bool)
-    captured = (jnp.arange(slots) == slots - 1) & (lengths < in_model.min(1, keepdims=True))
-    own, fallback = (total.sum(1, where=chosen, keepdims=True) for chosen in (first, second))
-    savings = (first * (fallback - own) + captured * (own - total)).sum(0, where=batch.mask[:, None])
-    others = jnp.maximum(count - model.used, 1)
-    links = ((first | captured) & batch.mask[:, None]).astype(jnp.float32)
-    votes = VOTE_DISCOUNT ** links.sum(0)[:, None] * model.votes + links.T @ jax.nn.one_hot(
-        batch.y, model.votes.shape[1]
-    )
-    pull = links[:, -1] @ (batch.x - model.positions[-1]) / (links[:, -1].sum() + 5)
+    slots = len(model.used)
+    rows = batch.mask.sum()
+    row_bits = _row_bits(model, batch.x)
+    total_bits = row_bits + _correction_bits(model, batch.mask) * (model.classes != batch.y[:, None])
+
+    in_model = jnp.where(model.used, row_bits, jnp.inf)
+    nearest = jax.nn.one_hot(in_model.argmin(1), slots, dtype=bool)
+    second_nearest = jax.nn.one_hot(jnp.where(nearest, jnp.inf, in_model).argmin(1), slots, dtype=bool)
+    won_by_candidate = (jnp.arange(slots) == slots - 1) & (row_bits < in_model.min(1, keepdims=True))
+
+    nearest_bits = total_bits.sum(1, where=nearest, keepdims=True)
+    second_bits = total_bits.sum(1, where=second_nearest, keepdims=True)
+    row_savings = nearest * (second_bits - nearest_bits) + won_by_candidate * (nearest_bits - total_bits)
+    savings = row_savings.sum(0, where=batch.mask[:, None])
+    other_prototypes = jnp.maximum(model.used.sum() - model.used, 1)
+    longer_index_bits = rows * jnp.log2(1 + 1 / other_prototypes)
+
+    links = ((nearest | won_by_candidate) & batch.mask[:, None]).astype(jnp.float32)
+    new_votes = matmul(links.T, jax.nn.one_hot(batch.y, model.votes.shape[1]))
+    votes = VOTE_DISCOUNT ** links.sum(0)[:, None] * model.votes + new_votes
+    candidate_shift = matmul(links[:, -1], batch.x - model.positions[-1]) / (links[:, -1].sum() + 5)
     return Prototypes(
-        model.positions.at[-1].add(pull),
-        jnp.where(votes > 0, jnp.maximum(votes, 1e-6), 0),  # a class once met stays met
-        model.used,
-        LEDGER_DISCOUNT**rows * model.ledger + savings - rows * jnp.log2(1 + 1 / others),
-        model.candidate_rows + rows,
+        positions=model.positions.at[-1].add(candidate_shift),
+        votes=jnp.where(votes > 0, jnp.maximum(votes, 1e-6), 0),  # a class once met stays met
+        used=model.used,
+        ledger=LEDGER_DISCOUNT**rows * model.ledger + savings - longer_index_bits,
+        candidate_rows=model.candidate_rows + rows,
     )
 
 
@@ -169,15 +186,20 @@ def _add_and_remove(model: Prototypes, batch: Batch) -> Prototypes:
     remove = (count > 2) & (model.ledger[weakest] < -removal_bits(count))
     add = (count < len(model.used) - 1) & (model.ledger[-1] > addition_bits(model.positions[-1], count))
     grown = _place(model, _spare_slot(model), model.positions[-1], model.votes[-1], True)
-    model = choose(add, grown, model._replace(used=model.used.at[weakest].set(model.used[weakest] & ~remove)))
-    worst = jnp.where(batch.mask, jnp.where(model.used, _row_bits(model, batch.x), jnp.inf).min(1), -jnp.inf).argmax()
-    recruited = _place(model, -1, batch.x[worst], jax.nn.one_hot(batch.y[worst], model.votes.shape[1]), False)
-    failing = (model.ledger[-1] < 0) & (model.candidate_rows > CANDIDATE_ROWS / 10)
-    return choose(
-        add | failing | (model.candidate_rows > CANDIDATE_ROWS),
-        recruited._replace(candidate_rows=jnp.int32(0)),
-        model,
-    )
+    pruned = model._replace(used=model.used.at[weakest].set(model.used[weakest] & ~remove))
+    model = choose(add, grown, pruned)
+
+    is_failing = (model.ledger[-1] < 0) & (model.candidate_rows > CANDIDATE_ROWS / 10)
+    has_expired = model.candidate_rows > CANDIDATE_ROWS
+    return choose(add | is_failing | has_expired, _with_new_candidate(model, batch), model)
+
+
+def _with_new_candidate(model: Prototypes, batch: Batch) -> Prototypes:
+    """The row that the model codes worst becomes the candidate."""
+    nearest_bits = jnp.where(model.used, _row_bits(model, batch.x), jnp.inf).min(1)
+    worst = jnp.where(batch.mask, nearest_bits, -jnp.inf).argmax()
+    votes = jax.nn.one_hot(batch.y[worst], model.votes.shape[1])
+    return _place(model, -1, batch.x[worst], votes, False)._replace(candidate_rows=jnp.int32(0))
 
 
 def fit(model: Prototypes, batch: Batch) -> Prototypes:
@@ -185,7 +207,7 @@ def fit(model: Prototypes, batch: Batch) -> Prototypes:
     return _add_and_remove(_vote_and_account(model, batch), batch)
 
 
-def prototype_family(features: int, num_classes: int, most: int) -> Family:
+def prototype_family(features: int, num_classes: int, most: int) -> Family[Prototypes]:
     slots = max(most, num_classes) + 1
 
     def empty() -> Prototypes:

@@ -1,0 +1,102 @@
+"""The commands, and their flags."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from absl import flags
+
+from oddl_jax.errors import OddlError, warn
+
+USAGE = """usage: oddl train [--config=NAME] [--method=NAME] [--data=PATH] [--set=KEY=VALUE] ...
+       oddl predict --workdir=DIR --data=PATH --output=FILE.csv
+       oddl report --workdir=DIR
+       oddl sweep --configs=A,B [--methods=A,B] [--seeds=0,1,2] [--vary=KEY=A,B] --workdir=DIR
+       oddl compare DIR... [--output=FILE]"""
+
+
+class Command(NamedTuple):
+    flags: str
+    required: str = ""
+    takes_folders: bool = False
+
+
+COMMANDS = {
+    "train": Command("config method seed set data_dir workdir data target continue_from shard coordinator quiet"),
+    "predict": Command("workdir data output data_dir config method set shard", required="workdir data output"),
+    "report": Command("workdir config method", required="workdir"),
+    "sweep": Command("configs methods seeds vary set data target data_dir workdir devices launcher slurm"),
+    "compare": Command("workdir output", takes_folders=True),
+}
+_PATHS = ("config", "data_dir", "workdir", "data", "continue_from", "output")
+_SINGLE = {
+    "config": "a config's name, or FILE.py (default: split_digits)",
+    "method": "a method's name, or FILE.py that registers one (default: the config's)",
+    "data_dir": "where benchmarks are kept (default: $ODDL_DATA_DIR, else a user cache)",
+    "workdir": "the run's folder (default: runs/<config>-<method>-<seed>); the same command resumes",
+    "data": "your own rows: .npz, a folder of .npy or of images, tfds:NAME, or a table",
+    "target": "a table's label column",
+    "continue_from": "a finished run to learn on from, in a new workdir",
+    "output": "the file that predict or compare writes; compare takes .csv, .md, .tex or .html",
+    "coordinator": "with --shard, join other processes: HOST:PORT, or auto",
+}
+_REPEATABLE = {
+    "set": "dotted.key=value; repeatable",
+    "configs": "sweep: names or files, separated by commas (default: split_digits)",
+    "methods": "sweep: names or files, separated by commas (default: each config's)",
+    "seeds": "sweep: separated by commas (default: 0)",
+    "vary": "sweep: dotted.key=value,value,...; repeatable",
+    "devices": "sweep: one worker for each entry, a GPU's number or cpu (default: one worker)",
+    "slurm": "sweep: an option of sbatch as name=value; repeatable",
+}
+
+
+class _SingleFlag(flags.Flag):
+    """Keeps every value that it is given, where absl keeps the last alone."""
+
+    def __init__(self, name: str, text: str, parser: flags.ArgumentParser) -> None:
+        super().__init__(parser, flags.ArgumentSerializer(), name, None, text)
+        self.given: list[str] = []
+
+    def parse(self, argument: str | None) -> None:
+        super().parse(argument)
+        self.given.append(str(argument))
+
+
+def define_flags() -> flags.FlagValues:
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    for name, text in _SINGLE.items():
+        values[name] = _SingleFlag(name, text, flags.ArgumentParser())
+    values["seed"] = _SingleFlag("seed", "the random seed (default: 0)", flags.IntegerParser())
+    flags.DEFINE_boolean("shard", False, "spread the work over all devices", flag_values=values)
+    flags.DEFINE_boolean("quiet", False, "print only the summary", flag_values=values)
+    for name, text in _REPEATABLE.items():
+        flags.DEFINE_multi_string(name, [], text, flag_values=values)
+    flags.DEFINE_enum("launcher", "local", ["local", "slurm"], "sweep: local or slurm", flag_values=values)
+    return values
+
+
+def parse(arguments: Sequence[str], values: flags.FlagValues) -> tuple[str, list[str]]:
+    """Fills `values`. Returns the command, and the folders that `compare` is given."""
+    try:
+        name, *folders = values(["oddl", *arguments])[1:] or ["train"]
+    except flags.Error as error:
+        raise OddlError(f"{error}. See oddl --help") from None
+    command = COMMANDS.get(name)
+    if command is None or (folders and not command.takes_folders):
+        raise OddlError(f"unknown command {' '.join([name, *folders])!r}\n{USAGE}")
+    for flag in (values[key] for key in values):
+        if flag.present and flag.name not in command.flags.split():
+            raise OddlError(f"--{flag.name} does not go with oddl {name}")
+        if flag.name in command.required.split() and not flag.value:
+            raise OddlError(f"oddl {name} needs --{flag.name}")
+        given = getattr(flag, "given", [])
+        if command.takes_folders and flag.name == "workdir":
+            folders += given
+        elif len(set(given)) > 1:
+            advice = " To set runs side by side, use oddl compare" if flag.name == "workdir" else ""
+            warn(f"--{flag.name} was given {len(given)} times, and only the last is used: {given[-1]}.{advice}")
+        if flag.name in _PATHS and flag.value:  # a shell leaves the ~ in --flag=~/file
+            flag.value = os.path.expanduser(flag.value)
+    return name, folders

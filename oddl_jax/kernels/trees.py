@@ -1,0 +1,88 @@
+"""Operations on whole pytrees, whose leaves may be typed PRNG keys."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Tree = TypeVar("Tree")
+Value = TypeVar("Value")
+
+
+def take(tree: Tree, index: Any) -> Tree:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def put(tree: Tree, index: Any, item: Any) -> Tree:
+    return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), tree, item)
+
+
+def choose(condition: Array, when_true: Tree, when_false: Tree) -> Tree:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), when_true, when_false)
+
+
+def repeat(item: Tree, times: int) -> Tree:
+    return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (times, *jnp.shape(leaf))), item)
+
+
+def copy(tree: Tree) -> Tree:
+    return jax.tree.map(jnp.copy, tree)
+
+
+def zeros_like_result(function: Callable[..., Tree], *arguments: Any, leading: tuple[int, ...] = ()) -> Tree:
+    shapes = jax.eval_shape(function, *arguments)
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_host(leaf: Any) -> np.ndarray:
+    """A NumPy copy in the dtype that JAX computes in. A typed key becomes its integers."""
+    array = np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+
+
+def to_device(array: np.ndarray, like: Any) -> Array:
+    """The inverse of `to_host`. `like` is a leaf of the same kind, or its `ShapeDtypeStruct`."""
+    if is_key(like):
+        return jax.random.wrap_key_data(jnp.array(array), impl=_key_implementation(like))
+    return jnp.array(array)
+
+
+def _key_implementation(like: Any) -> Any:
+    # `key_impl` takes a key but not its ShapeDtypeStruct, so it is asked while tracing.
+    found = []
+    jax.eval_shape(lambda key: found.append(jax.random.key_impl(key)), like)
+    return found[0]
+
+
+def rebuilt(tree: Tree) -> Tree:
+    """A copy whose every leaf is an array with a buffer of its own. Unlike `copy`, it compiles nothing."""
+    return jax.tree.map(lambda leaf: to_device(to_host(leaf), leaf), tree)
+
+
+@jax.tree_util.register_pytree_node_class
+class Memo(Generic[Value]):
+    """A value in a state that can be computed again from the rest of it.
+
+    It has no leaves, so checkpoints, copies and sizes leave it out, and any tree operation empties it.
+    """
+
+    def __init__(self, value: Value | None = None) -> None:
+        self.value = value
+
+    def tree_flatten(self) -> tuple[tuple[()], None]:
+        return (), None
+
+    @classmethod
+    def tree_unflatten(cls, structure: None, leaves: tuple[()]) -> "Memo[Value]":
+        return cls()

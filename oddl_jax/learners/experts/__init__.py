@@ -1,0 +1,1 @@
+"""One expert: its networks, its training, and scoring rows under a stack of them."""

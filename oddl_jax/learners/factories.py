@@ -1,0 +1,141 @@
+"""From a config to a learner: the built-in ones on any networks and parts, and any method by its name."""
+
+import functools
+from collections.abc import Callable
+
+import flax.linen as nn
+import optax
+
+import oddl_jax.methods  # noqa: F401  (registers the built-in methods)
+from oddl_jax.errors import OddlError
+from oddl_jax.learners.experts.model import ExpertModel
+from oddl_jax.learners.gate import Gate
+from oddl_jax.learners.interface import Learner
+from oddl_jax.learners.oddl import discrepancy_rules, initialisers, policies
+from oddl_jax.learners.oddl.code_length_rule import code_length_rule
+from oddl_jax.learners.oddl.contracts import ExpansionRule, Initialiser, MemoryPolicy, Parts, Router
+from oddl_jax.learners.oddl.elbo_router import elbo_router
+from oddl_jax.learners.oddl.gate_router import gate_router
+from oddl_jax.learners.oddl.mixture import mixture
+from oddl_jax.learners.replay import replay
+from oddl_jax.registry import Method, find_method
+from oddl_jax.settings import Config
+from oddl_jax.spec import Spec
+
+MOST_HELD_OUT_ROWS = 500
+_PAPER_VARIANTS: dict[str, tuple[Callable[[], MemoryPolicy], Callable[[ExpertModel], Initialiser]]] = {
+    "oddl": (policies.evict_oldest, initialisers.random_weights),
+    "oddl_random": (policies.evict_random, initialisers.random_weights),
+    "oddl_s": (policies.keep_novel, initialisers.random_weights),
+    "oddl_s2": (policies.keep_novel, initialisers.copy_nearest),
+    "oddl_u": (policies.evict_oldest, initialisers.copy_nearest),
+}
+
+
+def expert_model(
+    config: Config,
+    spec: Spec,
+    *,
+    backbone: nn.Module | None = None,
+    encoder: nn.Module | None = None,
+    decoder: nn.Module | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    vae: bool = True,
+) -> ExpertModel:
+    """The functions of an expert: a classifier if there are labels, and a VAE unless `vae` is False.
+
+    A network or optimizer that is not given is the one that `config.expert` names. `ExpertModel` says how each is
+    called.
+    """
+    return ExpertModel(
+        config.expert,
+        spec,
+        classifier=spec.num_classes > 0,
+        vae=vae,
+        backbone=backbone,
+        encoder=encoder,
+        decoder=decoder,
+        optimizer=optimizer,
+    )
+
+
+def mixture_learner(
+    config: Config,
+    spec: Spec,
+    base: str = "oddl_s2",
+    *,
+    model: ExpertModel | None = None,
+    rule: ExpansionRule | None = None,
+    policy: MemoryPolicy | None = None,
+    initialiser: Initialiser | None = None,
+    router: Router | None = None,
+) -> Learner:
+    """The mixture method `base`, on the experts of `model`, with any of its four parts replaced."""
+    model = model or expert_model(config, spec)
+    _check_spec(model, spec)
+    if not model.has_vae:
+        raise OddlError("a mixture's experts need a VAE: leave vae=True in expert_model")
+    capacity = config.memory
+    if base == "oddl_plus":
+        parts, capacity = _plus_parts(config, model)
+    else:
+        parts = _paper_parts(config, model, base)
+    parts = Parts(rule or parts.rule, policy or parts.policy, initialiser or parts.initialiser, router or parts.router)
+    return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)
+
+
+def replay_learner(config: Config, spec: Spec, *, model: ExpertModel | None = None) -> Learner:
+    """Replay from a reservoir of `config.memory` rows, on `model`'s classifier, or without labels its VAE."""
+    model = model or single_network(config, spec)
+    _check_spec(model, spec)
+    return replay(model.without_vae() if model.has_classifier else model, config.memory)
+
+
+def single_network(config: Config, spec: Spec) -> ExpertModel:
+    return expert_model(config, spec, vae=spec.num_classes == 0)
+
+
+def _check_spec(model: ExpertModel, spec: Spec) -> None:
+    if model.spec != spec:
+        raise OddlError(f"the model was built for {model.spec}, not {spec}. Build it inside the factory: classes grow")
+
+
+def _paper_parts(config: Config, model: ExpertModel, variant: str) -> Parts:
+    if variant not in _PAPER_VARIANTS:
+        raise OddlError(f"base must be oddl_plus or one of {', '.join(_PAPER_VARIANTS)}, not {variant!r}")
+    policy, initialiser = _PAPER_VARIANTS[variant]
+    if variant == "oddl_u":
+        rule = discrepancy_rules.reconstruction_discrepancy(config.mixture, model)
+    else:
+        rule = discrepancy_rules.classifier_discrepancy(config.mixture)
+    return Parts(rule, policy(), initialiser(model), elbo_router(model))
+
+
+def _plus_parts(config: Config, model: ExpertModel) -> tuple[Parts, int]:
+    """Also returns the rows left for the experts' memory: held-out rows count against `memory`."""
+    rule = code_length_rule(model, config.mixture.window)
+    parts = Parts(rule, policies.evict_random(), initialisers.copy_nearest(model), elbo_router(model))
+    if not model.has_classifier:
+        return parts, config.memory
+    held_out = min(max(config.memory // 4, 1), MOST_HELD_OUT_ROWS)
+    gate = Gate(config.gate, model.spec, config.stream.batch_size)
+    return parts._replace(router=gate_router(model, gate, held_out)), max(config.memory - held_out, 1)
+
+
+def make_learner(config: Config, spec: Spec) -> Learner:
+    """The learner of `config.method`. Its randomness comes from the key given to `init`, not from `config.seed`."""
+    method = find_method(config.method)
+    build = _call_built_in_factory if method.built_in else call_factory
+    return build(method, config.override({"seed": 0}), spec)
+
+
+def call_factory(method: Method, config: Config, spec: Spec) -> Learner:
+    own_settings = () if method.settings is None else (config.method_settings(config.method),)
+    learner = method.factory(config, spec, *own_settings)
+    if not isinstance(learner, Learner):
+        raise OddlError(f"the factory of {config.method} must return a Learner, not {type(learner).__name__}")
+    return learner
+
+
+# Built-in learners hold no state and depend on these arguments alone, so equal ones may share their compiled code.
+_call_built_in_factory = functools.lru_cache(maxsize=8)(call_factory)

@@ -1,0 +1,1 @@
+"""The growing mixture of experts, and its four replaceable parts."""

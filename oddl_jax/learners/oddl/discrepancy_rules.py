@@ -1,0 +1,60 @@
+"""The paper's expansion rules: Eq. 30 with labels, Eq. 37 without (Ye and Bors 2025)."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from oddl_jax.kernels.discrepancy import discrepancy, expansion_test, reconstruction_distance
+from oddl_jax.kernels.stacks import map_stack
+from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.experts.model import Expert, ExpertModel
+from oddl_jax.learners.memory import Memory, sample_memory
+from oddl_jax.learners.oddl.contracts import ExpansionRule, FrozenExpert, ReviewContext, Verdict, Watch
+from oddl_jax.settings import MixtureSettings
+
+RECONSTRUCTED_ROWS = 128
+
+
+def classifier_discrepancy(settings: MixtureSettings) -> ExpansionRule[Array]:
+    def measure(context: ReviewContext) -> Array:
+        losses = context.comparison
+        assert losses is not None
+        return discrepancy(losses.on_generated, losses.on_memory, context.memory.filled)
+
+    return _threshold_rule(settings, measure)._replace(compares=True)
+
+
+def reconstruction_discrepancy(settings: MixtureSettings, model: ExpertModel) -> ExpansionRule[Array]:
+    def measure(context: ReviewContext) -> Array:
+        rows, _ = sample_memory(context.memory, context.key, RECONSTRUCTED_ROWS)
+        by_active = model.reconstruct(context.active, rows.x)
+
+        def losses(frozen: FrozenExpert) -> tuple[Array, Array]:
+            probes_by_active = model.reconstruct(context.active, frozen.probes)
+            on_generated = reconstruction_distance(frozen.probe_outputs, probes_by_active)
+            on_memory = reconstruction_distance(model.reconstruct(frozen, rows.x), by_active)
+            return on_generated, on_memory
+
+        on_generated, on_memory = map_stack(losses, context.frozen)
+        return discrepancy(on_generated, on_memory, rows.mask)
+
+    return _threshold_rule(settings, measure)
+
+
+def _threshold_rule(settings: MixtureSettings, measure: Callable[[ReviewContext], Array]) -> ExpansionRule[Array]:
+    """Checks when the memory fills, then every `check_every` rows. Its state is the rows left to wait."""
+
+    def watch(wait: Array, active: Expert, batch: Batch, memory: Memory) -> tuple[Array, Watch]:
+        arriving = batch.mask.sum()
+        wait = jnp.maximum(wait - arriving, 0)
+        is_full = memory.offered + arriving >= memory.capacity
+        return wait, Watch(review=(wait == 0) & is_full)
+
+    def decide(wait: Array, context: ReviewContext) -> tuple[Array, Verdict]:
+        expand, smallest = expansion_test(measure(context), context.frozen.valid, settings.threshold)
+        return jnp.int32(settings.check_every), Verdict(expand, smallest)
+
+    return ExpansionRule(
+        lambda: jnp.int32(0), watch, decide, score_name="smallest discrepancy", threshold=settings.threshold
+    )

@@ -1,1 +1,0 @@
-"""The four replaceable parts of the expert mixture."""

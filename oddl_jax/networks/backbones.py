@@ -1,0 +1,71 @@
+"""The classifiers of the ODDL paper (section 6.1), without their heads: rows (N, ...) -> features (N, F)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from oddl_jax.networks.convolution import Conv3x3
+from oddl_jax.networks.heads import dense
+
+
+class Mlp(nn.Module):
+    width: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        x = x.reshape(len(x), -1)
+        for _ in range(2):
+            x = nn.relu(dense(self.width, dtype=self.dtype)(x))
+        return x
+
+
+class ExampleNorm(nn.Module):
+    """Group normalisation with one group. Unlike batch normalisation, no example affects another."""
+
+    initial_scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        scale = self.initial_scale + self.param("scale_offset", nn.initializers.zeros, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        flat = x.reshape(len(x), -1).astype(jnp.float32)
+        mean = flat.mean(1).reshape(-1, 1, 1, 1)
+        mean_square = jnp.square(flat).mean(1).reshape(-1, 1, 1, 1)
+        # Folded into one gain and one shift, so that the large array is passed over as few times as possible.
+        gain = scale * lax.rsqrt(jnp.maximum(mean_square - mean**2, 0) + 1e-5)
+        return (x * gain + (bias - mean * gain)).astype(x.dtype)
+
+
+class ResidualBlock(nn.Module):
+    features: int
+    stride: int
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        y = nn.relu(ExampleNorm()(Conv3x3(self.features, self.stride, False, self.dtype)(x)))
+        # A block that starts near the identity learns faster, which matters in one pass.
+        y = ExampleNorm(initial_scale=0.1)(Conv3x3(self.features, 1, False, self.dtype)(y))
+        if self.stride > 1:
+            sampled = x[:, :: self.stride, :: self.stride]
+            x = ExampleNorm()(dense(self.features, use_bias=False, dtype=self.dtype)(sampled))
+        return nn.relu(x + y)
+
+
+class ResNet18(nn.Module):
+    """The small-image ResNet-18: width 64 is the full network, 20 the usual one in online learning."""
+
+    width: int
+    dtype: DTypeLike = jnp.float32
+    stem_stride: int = 1
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        x = Conv3x3(self.width, self.stem_stride, False, self.dtype)(4 * x - 2)
+        x = nn.relu(ExampleNorm()(x))
+        for stage in range(4):
+            x = ResidualBlock(self.width << stage, 2 if stage else 1, self.dtype)(x)
+            x = ResidualBlock(self.width << stage, 1, self.dtype)(x)
+        return x.astype(jnp.float32).mean((1, 2))

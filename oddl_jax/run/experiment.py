@@ -1,0 +1,125 @@
+"""`train`: checks a run's settings, data and workdir, then starts it, resumes it, or reports it as it ended."""
+
+import contextlib
+import time
+from typing import Any
+
+from oddl_jax.data import sources
+from oddl_jax.data.custom import Arrays
+from oddl_jax.data.stream import Stream
+from oddl_jax.errors import OddlError, warn
+from oddl_jax.files import PathLike
+from oddl_jax.learners.factories import make_learner
+from oddl_jax.learners.interface import Learner
+from oddl_jax.presets import check_labels, resolve_method
+from oddl_jax.registry import METHODS
+from oddl_jax.run import accelerators, layout, processes
+from oddl_jax.run.ineffective import warn_of_ineffective_settings
+from oddl_jax.run.loop import Position, Run
+from oddl_jax.run.results import write_results
+from oddl_jax.run.trainer import Trainer
+from oddl_jax.run.workdir import Workdir
+from oddl_jax.settings import Config
+
+
+def train(
+    config: Config,
+    workdir: PathLike,
+    *,
+    data: Arrays | None = None,
+    data_dir: PathLike | None = None,
+    continue_from: PathLike | None = None,
+    shard: bool = False,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Runs `config` in `workdir`, resuming if it holds this run, and returns the content of `results.json`.
+
+    Args:
+      config: from `get_config`.
+      workdir: the run's folder.
+      data: your own rows, in place of `stream.path`: a pair `(x, y)`, or a mapping with the names of an `.npz`
+        (`x_train`, and any of `y_train`, `task_train`, `x_test`, `y_test`, `task_test`).
+      data_dir: where benchmarks are kept.
+      continue_from: a finished run to learn on from.
+      shard: whether to spread the work over all devices.
+      quiet: whether to do without the progress bar and remarks.
+    """
+    started = time.monotonic()
+    config = resolve_method(config)
+    folder = Workdir(workdir)
+    accelerators.warn_if_unused()
+    with contextlib.ExitStack() as held:
+        with processes.failing_together("start this run"):
+            parent = Workdir(continue_from) if continue_from else None
+            if parent:
+                _check_parent(parent, folder, config, has_data=data is not None or bool(config.stream.path))
+            stream = sources.open_stream(
+                config.stream,
+                config.seed,
+                sources.resolve_data_dir(data_dir),
+                schema=parent.read_schema() if parent else None,
+                shuffled=METHODS[config.method].shuffled,
+                data=data,
+            )
+            check_labels(config, stream.spec.num_classes > 0)
+            learner = make_learner(config, stream.spec)  # refuses what does not suit the data before any writing
+            warn_of_ineffective_settings(config, stream.spec, learner, is_table=stream.schema.columns is not None)
+            held.enter_context(folder.locked())
+            folder.claim(config, stream.schema, _identity(stream, parent))
+        held.enter_context(processes.all_devices(shard))
+        trainer, position = _starting_point(config, stream, learner, folder, parent)
+        if position.complete and (results := _stored_results(folder)):
+            return results
+        with contextlib.closing(Run(config, stream, folder, trainer, position, started, quiet)) as run:
+            run.learn()
+            return write_results(run)
+
+
+def _identity(stream: Stream, parent: Workdir | None) -> dict[str, Any]:
+    return {
+        "rows": stream.length,
+        "fingerprint": stream.fingerprint,
+        "test_fingerprint": stream.test_fingerprint,
+        "continues": parent and parent.checkpoints.read_manifest()["state"],
+    }
+
+
+def _check_parent(parent: Workdir, folder: Workdir, config: Config, has_data: bool) -> None:
+    earlier = parent.read_config().flat()
+    if parent.path.resolve() == folder.path.resolve():
+        raise OddlError("--continue_from needs a new --workdir, so that the earlier run stays as it is")
+    if not parent.is_complete():
+        raise OddlError(f"the run in {parent.path} has not finished. Run its command again first")
+    if not has_data:
+        raise OddlError("--continue_from needs --data, the rows to go on with")
+    for key, value in config.flat().items():
+        may_change = key == "name" or (key.startswith(("stream.", "run.")) and key != "stream.batch_size")
+        if not may_change and earlier.get(key, value) != value:
+            raise OddlError(f"the model in {parent.path} has {key}={earlier[key]!r}, which cannot change to {value!r}")
+
+
+def _starting_point(
+    config: Config, stream: Stream, learner: Learner, folder: Workdir, parent: Workdir | None
+) -> tuple[Trainer, Position]:
+    if folder.checkpoints.manifests():
+        _, trainer, saved = folder.restore(warn_if_unfinished=False)
+        return trainer, Position(**saved)
+    if parent is None:
+        return Trainer.start(config, stream.spec, learner), Position()
+    _, trainer, _ = parent.restore()
+    return trainer, Position(
+        first_row=trainer.samples_seen,
+        carried=len(trainer.waiting.y),
+        highest_class=len(parent.read_schema().labels) - 1,
+        unlabelled=-int((trainer.waiting.y < 0).sum()),  # the carried rows are not this file's
+    )
+
+
+def _stored_results(folder: Workdir) -> dict[str, Any] | None:
+    if not (folder.path / layout.RESULTS).exists():
+        return None
+    try:
+        return layout.read_json(folder.path, layout.RESULTS)
+    except OddlError as error:
+        warn(f"{error}. The model is scored again")
+        return None

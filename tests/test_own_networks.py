@@ -1,0 +1,179 @@
+"""Any Flax module and any Optax optimizer, through `parts.expert_model`."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from helpers import FEATURES, SMALL, assert_same, blobs, feed, small_config, start
+
+import oddl_jax
+from oddl_jax import OddlError, parts
+from oddl_jax.learners.experts import optimisation
+from oddl_jax.run.checkpoint import Checkpoints
+from oddl_jax.run.predictor import Predictor
+
+KEY = jax.random.PRNGKey(0)
+SPEC = parts.Spec((FEATURES,), 4)
+X, Y = blobs([0, 1, 2], 200)
+BATCH = parts.Batch(X[:16], Y[:16], np.ones(16, bool))
+
+
+class Stateful(nn.Module):
+    outputs: int = 16
+
+    @nn.compact
+    def __call__(self, x, train):
+        calls = self.variable("counters", "calls", lambda: jnp.int32(0))
+        if train and not self.is_initializing():
+            calls.value += 1
+            x += 0.01 * jax.random.normal(self.make_rng("jitter"), x.shape)
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.8)(nn.Dense(16)(x))
+        self.sow("intermediates", "hidden", x)
+        x = nn.Dropout(0.05, deterministic=not train)(nn.relu(nn.LayerNorm()(x)))
+        return nn.Dense(self.outputs, bias_init=nn.initializers.constant(0.25))(x)
+
+
+class FromNnx(nnx.Module):
+    def __init__(self, rngs):
+        self.linear = nnx.Linear(FEATURES, 16, rngs=rngs)
+        self.norm = nnx.BatchNorm(16, momentum=0.8, rngs=rngs)
+        self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+    def __call__(self, x, train):
+        x = self.norm(self.linear(x), use_running_average=not train)
+        return self.dropout(nnx.relu(x), deterministic=not train)
+
+
+NETWORKS = {
+    "linen": {"backbone": Stateful(), "encoder": Stateful(), "decoder": Stateful(FEATURES)},
+    "nnx": {"backbone": nnx.bridge.to_linen(FromNnx)},
+}
+
+
+def model_of(**given):
+    return parts.expert_model(small_config("oddl_s2"), SPEC, **given)
+
+
+def started(model):
+    return jax.jit(lambda: parts.start_training(model, model.observe(model.init(KEY), BATCH)))()
+
+
+def test_initialisers_are_honoured():
+    params = jax.jit(model_of(**NETWORKS["linen"]).init)(KEY).params
+    for layers in (params["classifier"]["params"]["backbone"], params["decoder"]["params"]):
+        assert (layers["LayerNorm_0"]["scale"] == 1).all() and (layers["Dense_1"]["bias"] == 0.25).all()
+    first_kernels = [params[name]["params"]["backbone"]["Dense_0"]["kernel"] for name in ("classifier", "encoder")]
+    assert (first_kernels[0] != first_kernels[1]).all()
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_training_draws_fresh_noise_and_evaluation_draws_none(kind):
+    model = model_of(**NETWORKS[kind])
+    expert = started(model).expert
+    in_training = jax.jit(lambda key: model.training_logits(expert, key, BATCH.x)[0])
+    assert_same(in_training(KEY), in_training(KEY))
+    assert (in_training(KEY) != in_training(jax.random.PRNGKey(1))).any()
+    np.testing.assert_allclose(model.logits(expert, BATCH.x)[:1], model.logits(expert, BATCH.x[:1]), atol=1e-5)
+
+
+def test_collections_follow_the_real_rows_alone():
+    model = model_of(**NETWORKS["linen"])
+    state = started(model)
+    update = jax.jit(lambda batch: optimisation.update(model, state, KEY, batch)[0])
+    half = np.arange(16) < 8
+    updated = update(BATCH._replace(mask=half))
+    assert_same(updated, update(parts.Batch(np.where(half[:, None], BATCH.x, 1e6), BATCH.y, half)))
+    assert updated.best.collections["decoder"]["counters"]["calls"] == 1
+    means = [e.collections["decoder"]["batch_stats"]["BatchNorm_0"]["mean"] for e in (updated.expert, updated.best)]
+    np.testing.assert_allclose(means[1], 10 / 11 * means[0], rtol=1e-5)  # the moving average's first step, from zeros
+    assert_same(update(BATCH._replace(mask=np.zeros(16, bool))).expert.collections, state.expert.collections)
+
+
+OPTIMIZERS = {
+    "adamw": optax.adamw(optax.cosine_decay_schedule(0.01, 10), weight_decay=0.1),
+    "momentum": optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(0.1, momentum=0.9)),
+    "plateau": optax.chain(optax.sgd(0.1), optax.contrib.reduce_on_plateau()),
+    "accumulating": optax.MultiSteps(optax.sgd(0.1), 2).gradient_transformation(),
+}
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_an_optimizer_takes_the_steps_that_optax_would(name):
+    optimizer = optax.with_extra_args_support(OPTIMIZERS[name])
+    model = model_of(optimizer=OPTIMIZERS[name], vae=False)
+    state = started(model)
+
+    def loss(params):
+        log_probabilities = model.log_probabilities(state.expert.replace(params=params), BATCH.x)
+        return -log_probabilities[np.arange(16), BATCH.y].mean()
+
+    @jax.jit
+    def by_hand(params, optimizer_state):
+        value, gradients = jax.value_and_grad(loss)(params)
+        changes, optimizer_state = optimizer.update(gradients, optimizer_state, params, value=value)
+        return optax.apply_updates(params, changes), optimizer_state
+
+    ours = jax.jit(lambda state: optimisation.update(model, state, KEY, BATCH)[0])
+    expected = state.expert.params, optimizer.init(state.expert.params)
+    trained = state
+    for _ in range(4):
+        expected = by_hand(*expected)
+        trained = ours(trained)
+    assert loss(trained.expert.params) < loss(state.expert.params)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), trained.expert.params, expected[0])
+
+
+@pytest.mark.parametrize("kind", NETWORKS)
+def test_a_mixture_of_them_grows_gains_classes_resumes_and_samples(kind, tmp_path):
+    def factory(config, spec):
+        model = parts.expert_model(config, spec, optimizer=optax.adamw(0.01), **NETWORKS[kind])
+        return parts.mixture_learner(config, spec, model=model)
+
+    parts.register_method(kind, factory)
+    config = small_config(kind, expert__updates=4, expert__importance_samples=2)
+    trainer = start(config, classes=4)
+    feed(trainer, X[:455], Y[:455])
+    store = Checkpoints(tmp_path)
+    store.save(trainer, {})
+    store.wait()
+    resumed = store.restore(config, store.read())
+    for each in (trainer, resumed):
+        feed(each, X[455:], Y[455:])
+    assert_same(resumed.state, trainer.state)
+    assert trainer.expansions and trainer.spec.num_classes == 16
+    predictor = Predictor(trainer)
+    assert (predictor.predict(X).probabilities.argmax(1) == Y).mean() > 0.9
+    assert predictor.vaes.sample(3).shape == (3, FEATURES)
+
+
+def test_replay_trains_the_classifier_alone():
+    model = model_of(backbone=Stateful())
+    state = jax.eval_shape(parts.replay_learner(small_config("replay"), SPEC, model=model).init, KEY)
+    assert set(state.live.trainee.expert.params) == set(state.live.trainee.expert.collections) == {"classifier"}
+
+
+class Pair(nn.Module):
+    def __call__(self, x, train):
+        return x, x
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"backbone": Stateful}, "instance of a Flax Linen module"),
+        ({"backbone": FromNnx(nnx.Rngs(0))}, "to_linen"),
+        ({"backbone": Pair()}, r"features of shape \(N, F\)"),
+        ({"decoder": Stateful(FEATURES + 1)}, "decoder must return rows"),
+    ],
+    ids=range(4),
+)
+def test_a_network_that_does_not_fit_is_named(given, message, tmp_path):
+    def factory(config, spec):
+        return parts.mixture_learner(config, spec, model=parts.expert_model(config, spec, **given))
+
+    parts.register_method("misfit", factory)
+    with pytest.raises(OddlError, match=message):
+        oddl_jax.train(oddl_jax.get_config("custom", SMALL | {"method": "misfit"}), tmp_path, data=(X, Y), quiet=True)

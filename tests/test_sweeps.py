@@ -1,0 +1,147 @@
+"""`oddl sweep` and `oddl compare`."""
+
+import json
+import os
+import sys
+
+import pandas as pd
+import pytest
+from helpers import ROOT, oddl, results
+
+from oddl_jax import OddlError, get_config
+from oddl_jax.sweeps import plan
+
+METHOD_FILE = """
+import dataclasses
+import oddl_jax
+from oddl_jax import parts
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    updates: int = 1
+    sizes: tuple[int, ...] = ()
+
+def build(config, spec, settings):
+    return parts.replay_learner(config.override({"expert.updates": settings.updates}), spec)
+
+parts.register_method("swept", build, settings=Settings)
+get_config = lambda: oddl_jax.get_config("split_digits", {"method": "swept"})
+"""
+
+
+def fake_run(folder, accuracy, **changes):
+    settings = get_config("split_digits", changes).flat()
+    folder.mkdir(parents=True)
+    record = {"format_version": 2, "settings": settings, "schema": {}, "data": {"fingerprint": "0"}}
+    (folder / "config.json").write_text(json.dumps(record))
+    curve = [{"kind": "evaluation", "samples": rows, "accuracy": accuracy * rows / 20} for rows in (10, 20)]
+    (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in curve))
+    (folder / "results.json").write_text(json.dumps({"accuracy": accuracy, "backward_transfer": -1.0}))
+
+
+@pytest.fixture
+def runs(tmp_path):
+    for seed, accuracy in enumerate([90.0, 92.0, 94.0]):
+        fake_run(tmp_path / f"a/{seed}", accuracy, method="replay", seed=seed, memory=1000)
+    fake_run(tmp_path / "b/small", 80.0, method="replay", memory=50)
+    fake_run(tmp_path / "b/named", 70.0, method="_$^{ <b>|", name="=A1&B_2")
+    return tmp_path
+
+
+def test_a_table_has_means_deviations_and_what_differs(runs, capsys):
+    assert oddl("compare", runs / "a", runs / "b", runs / "a/0") == 0
+    assert capsys.readouterr().out.splitlines()[3:] == [
+        "| split_digits | replay | memory=50 | 1 | 80.00 | −1.00 |",
+        "| split_digits | replay | memory=1000 | 3 | 92.00 ± 2.00 | −1.00 ± 0.00 |",
+    ]
+
+
+def test_each_form_keeps_names_as_text(runs):
+    for name in ("t.csv", "t.md", "t.tex", "t.HTML"):
+        assert oddl("compare", f"--workdir={runs}/a", f"--workdir={runs}/b", f"--output={runs / name}") == 0
+    table = pd.read_csv(runs / "t.csv")
+    assert table.config[0] == "'=A1&B_2" and table.accuracy.tolist() == [70, 80, 92] and table.accuracy_std[2] == 2
+    assert r"\<b>\|" in (runs / "t.md").read_text()
+    assert all(text in (runs / "t.tex").read_text() for text in (r"=A1\&B\_2", r"92.00 $\pm$ 2.00", r"\bottomrule"))
+    page = (runs / "t.HTML").read_text()
+    assert page.count("data:image/png") == 2 and "&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_unfinished_and_repeated_runs_are_named(runs, capsys):
+    (runs / "a/2/results.json").unlink()
+    fake_run(runs / "a/again", 0.0, method="replay", memory=1000)
+    assert oddl("compare", runs / "a") == 0
+    printed = capsys.readouterr()
+    assert "| 2 | 91.00" in printed.out and "has no results" in printed.err and "the seed of" in printed.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("compare", "one or more folders"),
+        ("compare absent", "no such folder"),
+        ("compare a --output=t.pdf", ".tex"),
+        ("compare a --output=a/0/report.html", "belongs to a run"),
+        ("sweep --methods=replay,nope", "unknown method"),
+        ("sweep --vary=memory=5,-5", "memory must be at least"),
+        ("sweep --vary=memory", "key=value"),
+        ("sweep --vary=seed=1,2", "--seeds"),
+        ("sweep --seeds=one", "whole numbers"),
+        ("sweep --configs=sea,split_digits --methods=replay", "does not suit"),
+        ("sweep --slurm=partition=gpu", "--launcher=slurm"),
+        ("sweep --workdir=gs://bucket/runs", "Mount the bucket"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(arguments, message, runs, capsys, monkeypatch):
+    monkeypatch.chdir(runs)
+    assert oddl(*arguments.split()) == 1
+    assert message in capsys.readouterr().err
+    assert sorted(path.name for path in runs.iterdir()) == ["a", "b"]
+
+
+def test_a_plan_varies_an_own_setting_for_its_method_alone(tmp_path):
+    (tmp_path / "mine.py").write_text(METHOD_FILE)
+    configs = [str(tmp_path / "mine.py"), "split_mnist"]
+    jobs = plan.plan(configs, ["replay", "swept"], [0, 1], ["swept.sizes=(1,2),(1, 2)"], {"memory": "7"}, tmp_path)
+    assert len({job.workdir for job in jobs}) == len(jobs) == 2 * (1 + 2) * 2
+    assert f"--method={tmp_path}/mine.py:swept" in jobs[-1].arguments and jobs[-1].config.memory == 7
+    with pytest.raises(OddlError, match="not in this sweep"):
+        plan.plan(configs, ["replay"], [0], ["swept.updates=1,2"], {}, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_resumes_and_reports_a_failure(tmp_path, capfd, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "mine.py").write_text(METHOD_FILE)
+    sweep = ["sweep", f"--methods={tmp_path}/mine.py", "--devices=cpu,cpu", f"--workdir={tmp_path}/runs"]
+    assert oddl(*sweep, "--vary=swept.updates=1") == 0
+    first = tmp_path / "runs/split_digits-swept-swept.updates=1-0/results.json"
+    written = first.stat().st_mtime_ns
+    capfd.readouterr()
+    assert oddl(*sweep, "--vary=swept.updates=1,0", "--seeds=0,1") == 1  # no updates is refused by the run itself
+    printed = capfd.readouterr()
+    assert "4 runs, of which 1 are finished" in printed.err and "2 of 4 runs did not finish" in printed.err
+    assert "| swept |  | 2 |" in printed.out and "±" in printed.out and first.stat().st_mtime_ns == written
+
+
+# Stand-ins for Slurm's commands, which run an array of one job at once.
+SLURM = {
+    "sbatch": 'cp "$1" "$(dirname "$0")/submitted"\nSLURM_JOB_ID=7 bash "$1" >&2\necho "Submitted batch job 7"',
+    "srun": f'while [ "$1" != "{sys.executable}" ]; do shift; done\nexec "$@"',
+    "sacct": 'printf "JobID|State|NodeList\\n7|COMPLETED|here\\n"',
+}
+
+
+@pytest.mark.slow
+def test_a_sweep_through_sbatch(tmp_path, monkeypatch):
+    pytest.importorskip("submitit")
+    for name, script in SLURM.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(ROOT)
+    options = ["--launcher=slurm", "--slurm=partition=gpu", "--slurm=gpus_per_node=1", "--slurm=time=30"]
+    assert oddl("sweep", "--methods=finetune", *options, f"--workdir={tmp_path}/runs") == 0
+    submitted = (tmp_path / "submitted").read_text()
+    assert all(f"#SBATCH --{option}\n" in submitted for option in ("partition=gpu", "gpus-per-node=1", "time=30"))
+    assert results(tmp_path / "runs/split_digits-finetune-0")["method"] == "finetune"
