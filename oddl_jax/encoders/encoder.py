@@ -1,0 +1,150 @@
+"""What every encoder does, whatever computes its features: identity, caching, batching and progress."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tqdm
+
+from oddl_jax.encoders import cache as caching
+from oddl_jax.encoders import image_rows, text_rows
+from oddl_jax.errors import OddlError
+
+ROWS_AT_ONCE = 4096  # enough to fill the batches of texts that are sorted by length
+KINDS = {"image": image_rows, "text": text_rows}
+# What decides the features. A name and a revision only say where the model was found.
+DECIDING = {
+    "kind": "kind of input",
+    "size": "number of features",
+    "weights": "weights",
+    "settings": "settings (configuration, preprocessing or tokenizer)",
+    "prompt": "prompt",
+}
+
+
+class Computed(NamedTuple):
+    """The features of some of the rows that were asked for."""
+
+    positions: Sequence[int]
+    features: np.ndarray  # (len(positions), F)
+    truncated: Sequence[bool]
+
+
+class Encoded(NamedTuple):
+    features: np.ndarray  # (N, F) float32
+    computed: int  # rows that went through the encoder; the others were cached or repeated
+    empty: int  # missing or blank texts, which get the features of ""
+    truncated: int  # texts of which only the start was read
+
+
+Compute = Callable[[list[Any]], Iterator[Computed]]
+CacheChoice = bool | str | os.PathLike
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+class Encoder:
+    """Made by `load_encoder` or `function_encoder`.
+
+    Attributes:
+        kind: "image" or "text".
+        size: the number of features.
+        identity: a JSON object for a run to store, and to give to `check` or `restore_encoder`.
+        cache_file: where its features are kept, if they are.
+    """
+
+    def __init__(self, identity: dict[str, Any], compute: Compute, cache: CacheChoice, precision: str) -> None:
+        self.identity = identity
+        self.kind: str = identity["kind"]
+        self.size: int = identity["size"]
+        self.cache_file: Path | None = None
+        self._compute = compute
+        if cache:
+            folder = caching.default_folder() if cache is True else Path(cache).expanduser()
+            fingerprint = digest([identity[field] for field in DECIDING])
+            self.cache_file = folder / f"{fingerprint[:32]}-{precision}.sqlite"
+
+    def check(self, stored: Mapping[str, Any]) -> None:
+        """Raises an OddlError unless this encoder gives the features of the one whose identity was stored."""
+        differing = [words for field, words in DECIDING.items() if stored.get(field) != self.identity[field]]
+        if differing:
+            raise OddlError(
+                f"the run learned from the features of {_described(stored)}, and {_described(self.identity)} as it is "
+                f"now differs in its {' and '.join(differing)}: use the same encoder, or start a new run"
+            )
+
+    def encode(self, rows: Any, *, progress: bool = True, out: np.ndarray | None = None) -> Encoded:
+        """The features of each row. Only rows that the cache lacks are computed.
+
+        Args:
+            rows: a sized collection of texts (None and NaN are empty), or of images: paths, Pillow images, or
+                uint8 arrays (H, W) or (H, W, C).
+            progress: whether to show a bar on standard error, once encoding has taken a second.
+            out: an (N, size) array to fill, such as a memory map. Nothing else grows with N.
+        """
+        if isinstance(rows, str | bytes | os.PathLike) or not hasattr(rows, "__len__"):
+            raise OddlError(f"an encoder takes a list or an array of {self.kind}s, not one {type(rows).__name__}")
+        shape = (len(rows), self.size)
+        features = np.empty(shape, np.float32) if out is None else out
+        if features.shape != shape:
+            raise OddlError(f"the features have the shape {shape}, and `out` has {features.shape}")
+
+        total = Encoded(features, computed=0, empty=0, truncated=0)
+        remaining = iter(rows)
+        title = f"encoding {self.kind}s"
+        bar = tqdm.tqdm(total=len(rows), desc=title, unit="row", disable=not progress, delay=1, mininterval=1)
+        with bar, contextlib.closing(caching.FeatureCache(self.cache_file)) as cache:
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                chunk = [KINDS[self.kind].checked(row) for row in itertools.islice(remaining, ROWS_AT_ONCE)]
+                part = self._encode_chunk(chunk, features[start : start + len(chunk)], cache, bar)
+                total = Encoded(
+                    features,
+                    computed=total.computed + part.computed,
+                    empty=total.empty + part.empty,
+                    truncated=total.truncated + part.truncated,
+                )
+        return total
+
+    def _encode_chunk(self, rows: list[Any], out: np.ndarray, cache: caching.FeatureCache, bar: tqdm.tqdm) -> Encoded:
+        places: dict[bytes, list[int]] = {}
+        for place, row in enumerate(rows):
+            places.setdefault(KINDS[self.kind].content_key(row), []).append(place)
+        truncated = np.zeros(len(rows), bool)
+
+        def fill(key: bytes, entry: caching.Entry) -> None:
+            out[places[key]] = entry.features
+            truncated[places[key]] = entry.truncated
+            bar.update(len(places[key]))
+
+        missing = []
+        for key in places:
+            if (entry := cache.get(key)) is None:
+                missing.append(key)
+            else:
+                fill(key, entry)
+
+        batches = self._compute([rows[places[key][0]] for key in missing]) if missing else ()
+        for batch in batches:
+            if not np.isfinite(batch.features).all():
+                raise OddlError(f"the encoder {_described(self.identity)} gave features that are NaN or infinite")
+            for position, features, was_cut in zip(batch.positions, batch.features, batch.truncated, strict=True):
+                entry = caching.Entry(features, was_cut)
+                cache.put(missing[position], entry)
+                fill(missing[position], entry)
+        cache.commit()
+        empty = rows.count("") if self.kind == "text" else 0
+        return Encoded(out, computed=len(missing), empty=empty, truncated=int(truncated.sum()))
+
+
+def _described(identity: Mapping[str, Any]) -> str:
+    revision = identity.get("revision")
+    return f"{identity.get('name')} (revision {revision[:12]})" if revision else str(identity.get("name"))

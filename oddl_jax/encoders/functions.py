@@ -1,0 +1,76 @@
+"""Any function from a batch to features, as an encoder."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.encoders import image_rows
+from oddl_jax.encoders.encoder import KINDS, CacheChoice, Computed, Encoder, digest
+from oddl_jax.errors import OddlError
+
+
+def function_encoder(
+    function: Callable[[Any], Any],
+    kind: str,
+    *,
+    name: str | None = None,
+    version: str | None = None,
+    side: int = 224,
+    batch_size: int = 32,
+    cache: CacheChoice = True,
+) -> Encoder:
+    """An encoder of your own. The function is called once here, on one row, to learn the number of features.
+
+    Args:
+        function: from a list of N strings, or a uint8 array (N, side, side, 3), to features (N, F).
+        kind: "text" or "image".
+        name: for a run's record; the function's own by default.
+        version: your word that this name and version always give the same features. Without it nothing is
+            cached, since the code and weights behind a function cannot be hashed.
+        side: images are resized to this shorter edge, and cropped to a square.
+        batch_size: the most rows in a call.
+        cache: False for none, or a folder in place of the user's cache folder.
+
+    Example:
+        >>> lengths = function_encoder(lambda texts: [[len(text)] for text in texts], "text")
+        >>> lengths.encode(["one", "three"]).features.tolist()
+        [[3.0], [5.0]]
+    """
+    if kind not in KINDS:
+        raise OddlError(f"an encoder's kind is {' or '.join(KINDS)}, not {kind!r}")
+    if side < 1 or batch_size < 1:
+        raise OddlError("an encoder's side and batch_size are at least 1")
+    name = name or getattr(function, "__qualname__", type(function).__name__)
+    framing = image_rows.Framing(side, (side, side))
+
+    def features_of(rows: list[Any], size: int | None) -> np.ndarray:
+        result = function(image_rows.framed(rows, framing) if kind == "image" else rows)
+        try:
+            features = np.asarray(result, np.float32)
+        except (TypeError, ValueError) as error:
+            raise OddlError(f"the encoder {name} must return an array of numbers ({error})") from None
+        if features.ndim != 2 or not features.size or features.shape != (len(rows), size or features.shape[1]):
+            expected = f"({len(rows)}, {size or 'features'})"
+            raise OddlError(f"the encoder {name} must return the shape {expected}, and returned {features.shape}")
+        return features
+
+    probe = np.full((side, side, 3), 128, np.uint8) if kind == "image" else "text"
+    size = features_of([probe], None).shape[1]
+
+    def compute(rows: list[Any]) -> Iterator[Computed]:
+        for start in range(0, len(rows), batch_size):
+            batch = rows[start : start + batch_size]
+            yield Computed(range(start, start + len(batch)), features_of(batch, size), [False] * len(batch))
+
+    identity = {
+        "source": "function",
+        "name": name,
+        "revision": None if version is None else str(version),
+        "kind": kind,
+        "size": size,
+        "weights": digest([name, str(version)]),
+        "settings": digest(side if kind == "image" else None),
+        "prompt": "",
+    }
+    return Encoder(identity, compute, cache if version is not None else False, "float32")

@@ -1,0 +1,187 @@
+"""A pretrained text model: its tokenizer, its weights, and its batches."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from oddl_jax.encoders import sentence_settings
+from oddl_jax.encoders.encoder import Computed
+from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.text_network import TextTransformer
+from oddl_jax.encoders.transformer import Layout
+from oddl_jax.encoders.weights import Parameters, Weights
+from oddl_jax.errors import OddlError
+
+CPU_BATCH_TOKENS = 512
+ACCELERATOR_BATCH_TOKENS = 16384
+SHORTEST_PADDED = 8
+TOKENIZED_AT_ONCE = 64
+MOST_CHARACTERS_PER_TOKEN = 100  # a tokenizer reads a whole text before it truncates, however long
+
+
+class Architecture(NamedTuple):
+    prefix: str  # of its tensors, in a checkpoint that has a task's head
+    layers: str
+    names: dict[str, str]
+    has_token_types: bool = True
+    positions_follow_padding: bool = False  # the first position is the padding token's id plus one
+
+
+_BERT_NAMES = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "attention_out": "attention.output.dense",
+    "attention_norm": "attention.output.LayerNorm",
+    "up": "intermediate.dense",
+    "down": "output.dense",
+    "feed_forward_norm": "output.LayerNorm",
+}
+_DISTILBERT_NAMES = {
+    "query": "attention.q_lin",
+    "key": "attention.k_lin",
+    "value": "attention.v_lin",
+    "attention_out": "attention.out_lin",
+    "attention_norm": "sa_layer_norm",
+    "up": "ffn.lin1",
+    "down": "ffn.lin2",
+    "feed_forward_norm": "output_layer_norm",
+}
+_MPNET_NAMES = _BERT_NAMES | {
+    "query": "attention.attn.q",
+    "key": "attention.attn.k",
+    "value": "attention.attn.v",
+    "attention_out": "attention.attn.o",
+    "attention_norm": "attention.LayerNorm",
+}
+_ROBERTA = Architecture("roberta", "encoder.layer", _BERT_NAMES, positions_follow_padding=True)
+ARCHITECTURES = {
+    "bert": Architecture("bert", "encoder.layer", _BERT_NAMES),
+    "distilbert": Architecture("distilbert", "transformer.layer", _DISTILBERT_NAMES, has_token_types=False),
+    "mpnet": Architecture("mpnet", "encoder.layer", _MPNET_NAMES, has_token_types=False, positions_follow_padding=True),
+    "roberta": _ROBERTA,
+    "xlm-roberta": _ROBERTA,
+}
+DISTILBERT_KEYS = {
+    "dim": "hidden_size",
+    "n_layers": "num_hidden_layers",
+    "n_heads": "num_attention_heads",
+    "hidden_dim": "intermediate_size",
+    "activation": "hidden_act",
+}
+
+
+class Tokens(NamedTuple):
+    ids: np.ndarray
+    truncated: bool
+
+
+def padded_length(tokens: int, most: int) -> int:
+    """The next of 8, 12, 16, 24, 32, 48, ...: few shapes to compile, and at most a third of padding."""
+    power = max(SHORTEST_PADDED, 1 << (tokens - 1).bit_length())
+    between = power * 3 // 4
+    return min(between if max(tokens, SHORTEST_PADDED) <= between else power, most)
+
+
+class TextModel:
+    kind = "text"
+
+    def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str, prompt: str | None) -> None:
+        self._files = files
+        self._architecture = ARCHITECTURES[config["model_type"]]
+        if config["model_type"] == "distilbert":
+            config = {DISTILBERT_KEYS.get(key, key): value for key, value in config.items()}
+        if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
+            raise OddlError(f"{files.name}: decoders, and positions that are not absolute, are not supported")
+        self._first_position = config.get("pad_token_id", 1) + 1 if self._architecture.positions_follow_padding else 0
+        positions = config["max_position_embeddings"] - self._first_position
+        self.settings = sentence_settings.read(files, positions, prompt)
+        self.prompt = self.settings.prompt
+        self._tokenizer_json = files.read("tokenizer.json")
+        layout = Layout(
+            width=config["hidden_size"],
+            depth=config["num_hidden_layers"],
+            heads=config["num_attention_heads"],
+            hidden=config["intermediate_size"],
+            activation=config.get("hidden_act", "gelu"),
+            epsilon=config.get("layer_norm_eps", 1e-12),
+            precision=precision,
+        )
+        self.module = TextTransformer(
+            layout=layout,
+            vocabulary=config["vocab_size"],
+            positions=positions,
+            relative_attention=config["model_type"] == "mpnet",
+            poolings=self.settings.poolings,
+            unit_length=self.settings.unit_length,
+        )
+        self.size = layout.width * len(self.settings.poolings)
+        self._apply = jax.jit(self.module.apply)
+
+    def compute(self, texts: list[str]) -> Iterator[Computed]:
+        """A text's own length decides the shape of its batch, so its features do not depend on the other texts."""
+        tokens = list(self._tokenize(texts))
+        by_length: dict[int, list[int]] = {}
+        for position, text in enumerate(tokens):
+            by_length.setdefault(padded_length(len(text.ids), self.settings.max_tokens), []).append(position)
+        batch_tokens = CPU_BATCH_TOKENS if jax.default_backend() == "cpu" else ACCELERATOR_BATCH_TOKENS
+        for length, positions in by_length.items():
+            batch_size = max(1, batch_tokens // length)
+            for start in range(0, len(positions), batch_size):
+                chosen = positions[start : start + batch_size]
+                batch = [tokens[position] for position in chosen]
+                yield Computed(chosen, self._features(batch, batch_size, length), [text.truncated for text in batch])
+
+    def _features(self, batch: list[Tokens], batch_size: int, length: int) -> np.ndarray:
+        ids = np.zeros((batch_size, length), np.int32)
+        lengths = np.ones(batch_size, np.int32)
+        for row, text in enumerate(batch):
+            ids[row, : len(text.ids)] = text.ids
+            lengths[row] = len(text.ids)
+        if ids.max() >= self.module.vocabulary:  # JAX would read the last row instead, in silence
+            raise OddlError(f"{self._files.name}: its tokenizer has more tokens than its weights")
+        return np.asarray(self._apply(self.variables, ids, lengths))[: len(batch)]
+
+    def _tokenize(self, texts: list[str]) -> Iterator[Tokens]:
+        most_characters = MOST_CHARACTERS_PER_TOKEN * self.settings.max_tokens
+        for start in range(0, len(texts), TOKENIZED_AT_ONCE):
+            whole = texts[start : start + TOKENIZED_AT_ONCE]
+            prepared = [(self.prompt + text[:most_characters]).strip() for text in whole]
+            if self.settings.lower_case:
+                prepared = [text.lower() for text in prepared]
+            for text, encoding in zip(whole, self._tokenizer.encode_batch(prepared), strict=True):
+                truncated = bool(encoding.overflowing) or len(text) > most_characters
+                yield Tokens(np.array(encoding.ids, np.int32), truncated)
+
+    @functools.cached_property
+    def _tokenizer(self) -> Any:
+        import tokenizers
+
+        try:
+            tokenizer = tokenizers.Tokenizer.from_buffer(self._tokenizer_json)
+        except ValueError as error:
+            raise OddlError(f"{self._files.name}: its tokenizer.json cannot be read ({error})") from None
+        tokenizer.no_padding()
+        tokenizer.enable_truncation(self.settings.max_tokens)
+        return tokenizer
+
+    @functools.cached_property
+    def variables(self) -> Parameters:
+        architecture = self._architecture
+        weights = Weights(self._files, architecture.prefix)
+        positions = weights["embeddings.position_embeddings.weight"][self._first_position :]
+        if architecture.has_token_types:  # every token of a lone text is of the first type
+            positions = positions + weights["embeddings.token_type_embeddings.weight"][0]
+        layers = [f"{architecture.layers}.{index}" for index in range(self.module.layout.depth)]
+        parameters = {
+            "words": weights["embeddings.word_embeddings.weight"],
+            "position_table": positions,
+            "norm": weights.norm("embeddings.LayerNorm"),
+            "layers": [weights.layer(path, architecture.names) for path in layers],
+        }
+        if self.module.relative_attention:
+            parameters["relative_bias"] = weights["encoder.relative_attention_bias.weight"]
+        return weights.placed(parameters, self.module, np.zeros((1, 1), np.int32), np.ones(1, np.int32))

@@ -1,0 +1,63 @@
+"""The BERT family as one Flax module, with the poolings of sentence-transformers."""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from oddl_jax.encoders.transformer import Layout, layer_norm, run_layers
+
+RELATIVE_BUCKETS = 32
+FARTHEST_BUCKETED = 128
+
+# From tokens (N, T, width) and a mask (N, T, 1) to (N, width).
+POOLINGS: dict[str, Callable[[Array, Array], Array]] = {
+    "cls": lambda tokens, mask: tokens[:, 0],
+    "max": lambda tokens, mask: jnp.where(mask, tokens, -jnp.inf).max(1),
+    "mean": lambda tokens, mask: tokens.sum(1, where=mask) / mask.sum(1),
+    "mean_sqrt_len_tokens": lambda tokens, mask: tokens.sum(1, where=mask) / jnp.sqrt(mask.sum(1)),
+}
+
+
+def _relative_buckets(length: int) -> np.ndarray:
+    """(T, T): MPNet's bucket for each query and key. Short distances have one each, and long ones share."""
+    offsets = np.arange(length) - np.arange(length)[:, None]
+    distances = np.abs(offsets)
+    per_direction = RELATIVE_BUCKETS // 2
+    exact = per_direction // 2
+    growth = np.log2(np.maximum(distances, exact) / exact) / np.log2(FARTHEST_BUCKETED / exact)
+    shared = np.minimum(exact + (growth * (per_direction - exact)).astype(int), per_direction - 1)
+    return np.where(distances < exact, distances, shared) + per_direction * (offsets > 0)
+
+
+class TextTransformer(nn.Module):
+    layout: Layout
+    vocabulary: int
+    positions: int
+    relative_attention: bool
+    poolings: tuple[str, ...]
+    unit_length: bool
+
+    @nn.compact
+    def __call__(self, ids: Array, lengths: Array) -> Array:
+        """Token ids (N, T), of which the first `lengths` (N,) count -> (N, width × poolings)."""
+        layout = self.layout
+        length = ids.shape[1]
+        initialiser = nn.initializers.normal(0.02)
+        words = self.param("words", initialiser, (self.vocabulary, layout.width))
+        positions = self.param("position_table", initialiser, (self.positions, layout.width))
+        tokens = layer_norm(layout, "norm")(words[ids] + positions[:length])
+
+        mask = jnp.arange(length) < lengths[:, None]
+        bias = jnp.where(mask, 0.0, -1e30)[:, None, None, :]
+        if self.relative_attention:
+            by_bucket = self.param("relative_bias", initialiser, (RELATIVE_BUCKETS, layout.heads))
+            bias += by_bucket[_relative_buckets(length)].transpose(2, 0, 1)
+        tokens = run_layers(layout, tokens, bias)
+
+        pooled = jnp.concatenate([POOLINGS[pooling](tokens, mask[..., None]) for pooling in self.poolings], 1)
+        if self.unit_length:
+            return pooled / jnp.maximum(jnp.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)
+        return pooled

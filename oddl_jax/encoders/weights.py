@@ -1,0 +1,63 @@
+"""From the tensors of a PyTorch checkpoint to the parameters of our modules."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+
+from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.errors import OddlError
+
+Parameters = dict[str, Any]
+
+
+class Weights:
+    """Finds tensors by their names in the bare model, whichever task's head it was saved with."""
+
+    def __init__(self, files: ModelFiles, prefix: str) -> None:
+        self._model = files.name
+        self._tensors = {}
+        for name, tensor in files.tensors().items():
+            # The first BERT checkpoints call a norm's parameters gamma and beta.
+            modern = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+            self._tensors[modern.removeprefix(f"{prefix}.")] = tensor
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._tensors:
+            raise OddlError(f"{self._model}: its weights lack {name}, which its config.json calls for")
+        return self._tensors[name].astype(np.float32, copy=False)
+
+    def norm(self, name: str) -> Parameters:
+        return {"scale": self[f"{name}.weight"], "bias": self[f"{name}.bias"]}
+
+    def linear(self, name: str, *, has_bias: bool = True) -> Parameters:
+        kernel = self[f"{name}.weight"].T
+        return {"kernel": kernel, "bias": self[f"{name}.bias"] if has_bias else np.zeros(kernel.shape[1], np.float32)}
+
+    def layer(self, path: str, names: Mapping[str, str], *, qkv_bias: bool = True) -> Parameters:
+        """`names` gives, for each part of our Layer, the checkpoint's name for it under `path`."""
+        parameters = {}
+        for ours, theirs in names.items():
+            if ours.endswith("_norm"):
+                parameters[ours] = self.norm(f"{path}.{theirs}")
+            else:
+                has_bias = qkv_bias or ours not in ("query", "key", "value")
+                parameters[ours] = self.linear(f"{path}.{theirs}", has_bias=has_bias)
+        return parameters
+
+    def placed(self, parameters: Parameters, module: nn.Module, *example: np.ndarray) -> Parameters:
+        """The module's variables on the device, in its types. `parameters["layers"]` is a list, to be stacked."""
+        expected = jax.eval_shape(module.init, jax.random.key(0), *example)["params"]
+        stacked = jax.tree.map(lambda *layers: np.stack(layers), *parameters["layers"])
+
+        def place(path: Any, wanted: jax.ShapeDtypeStruct, found: np.ndarray) -> jax.Array:
+            if found.shape != wanted.shape:
+                raise OddlError(
+                    f"{self._model}: its weights do not fit its config.json "
+                    f"({jax.tree_util.keystr(path)} is {found.shape}, not {wanted.shape})"
+                )
+            return jax.device_put(found.astype(wanted.dtype, order="C"), jax.local_devices()[0])
+
+        return {"params": jax.tree.map_with_path(place, expected, parameters | {"layers": stacked})}
