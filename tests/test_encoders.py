@@ -1,0 +1,404 @@
+"""Encoders against `transformers`, on tiny random models; and their cache, identity and refusals."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from PIL import Image
+
+from oddl_jax.encoders import cache, function_encoder, load_encoder, restore_encoder, text_model
+from oddl_jax.encoders import encoder as encoder_module
+from oddl_jax.errors import OddlError
+
+WORDS = ["<s>", "<pad>", "</s>", "<unk>", "query", ":", "the", "card", "is", "lost", "my", "money", "late"]
+TEXTS = ["my card is lost", "money", "the money is late late", "the card is late my money is lost " * 4]
+SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.3}
+TEXT_SIZES = SIZES | {"vocab_size": len(WORDS), "max_position_embeddings": 42, "pad_token_id": 1}
+COMMIT = "a" * 40
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(scope="module")
+def transformers(torch):
+    return pytest.importorskip("transformers")
+
+
+def random_model(torch, maker, config, folder, **saving):
+    torch.manual_seed(0)
+    model = maker.from_config(config).eval()
+    with torch.no_grad():
+        for parameter in model.parameters():  # biases, norms and scales start at values that would hide a fault
+            parameter += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(folder, **saving)
+    return model.base_model
+
+
+def save_tokenizer(folder):
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    tokenizer.enable_padding(length=50)  # published tokenizers carry such leftovers
+    tokenizer.enable_truncation(5)
+    tokenizer.save(str(folder / "tokenizer.json"))
+
+
+def token_states(torch, model, text, most=99):
+    ids = [0, *[WORDS.index(word) for word in text.split()][: most - 2], 2]
+    with torch.no_grad():
+        return model(torch.tensor([ids])).last_hidden_state[0].numpy()
+
+
+def write(path, **changes):
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+
+
+def declare_modules(folder, *steps):
+    paths = ["", *(f"{index}_{step}" for index, step in enumerate(steps, 1))]
+    modules = [
+        {"path": path, "type": f"sentence_transformers.models.{step}"}
+        for path, step in zip(paths, ["Transformer", *steps], strict=True)
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+
+
+@pytest.fixture(scope="module")
+def saved_bert(torch, transformers, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("bert")
+    config = transformers.BertConfig(**TEXT_SIZES, intermediate_size=24)
+    model = random_model(torch, transformers.AutoModel, config, folder)
+    save_tokenizer(folder)
+    return folder, model
+
+
+@pytest.fixture
+def bert(saved_bert, tmp_path):
+    return shutil.copytree(saved_bert[0], tmp_path / "bert")
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
+
+
+def lengths(texts):
+    return [[len(text), text.count("a")] for text in texts]
+
+
+def pixels_encoder(**options):
+    return function_encoder(lambda batch: batch.reshape(len(batch), -1), "image", side=6, **options)
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert", "mpnet", "roberta", "xlm-roberta"])
+def test_text_models_match_transformers(torch, transformers, tmp_path, architecture):
+    hidden = {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 24}
+    config = transformers.AutoConfig.for_model(architecture, **TEXT_SIZES, **hidden)
+    model = random_model(torch, transformers.AutoModelForMaskedLM, config, tmp_path, max_shard_size="8KB")
+    save_tokenizer(tmp_path)
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    encoder = load_encoder(tmp_path, precision="float32")
+    expected = [token_states(torch, model, text).mean(0) for text in TEXTS]
+    assert (encoder.kind, encoder.size) == ("text", 16)
+    np.testing.assert_allclose(encoder.encode(TEXTS).features, expected, atol=3e-5)
+
+
+@pytest.mark.parametrize(
+    "architecture, options",
+    [
+        ("dinov2", {"image_size": 28}),
+        ("dinov2", {"image_size": 12, "use_swiglu_ffn": True, "qkv_bias": False}),
+        ("vit", {"image_size": 16, "intermediate_size": 24, "hidden_act": "gelu_new"}),
+    ],
+)
+def test_image_models_match_transformers(torch, transformers, tmp_path, architecture, options):
+    config = transformers.AutoConfig.for_model(architecture, **SIZES, patch_size=4, **options)
+    model = random_model(torch, transformers.AutoModelForImageClassification, config, tmp_path)
+    if architecture == "dinov2":
+        processor = transformers.BitImageProcessorPil(size={"shortest_edge": 20}, crop_size={"height": 16, "width": 16})
+    else:
+        processor = transformers.ViTImageProcessorPil(size={"height": 16, "width": 16})
+    processor.save_pretrained(tmp_path)
+    images = [noise(*shape, 3) for shape in [(10, 10), (40, 66), (75, 30), (20, 21), (5, 5)]]
+    with torch.no_grad():
+        tokens = model(**processor([Image.fromarray(image) for image in images], return_tensors="pt"))[0].numpy()
+    expected = np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)]) if architecture == "dinov2" else tokens[:, 0]
+    found = load_encoder(tmp_path, precision="float32").encode(images).features
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_what_a_sentence_model_declares_is_followed(torch, saved_bert, bert):
+    declare_modules(bert, "Pooling", "Normalize")
+    modes = ["cls_token", "max_tokens", "mean_sqrt_len_tokens"]
+    write(bert / "1_Pooling/config.json", **{f"pooling_mode_{mode}": True for mode in modes})
+    write(bert / "sentence_bert_config.json", max_seq_length=8, do_lower_case=True)
+    write(bert / "config_sentence_transformers.json", prompts={"q": "query: "}, default_prompt_name="q")
+    expected = []
+    for text in TEXTS:
+        tokens = token_states(torch, saved_bert[1], f"query : {text}", most=8)
+        pooled = np.hstack([tokens[0], tokens.max(0), tokens.sum(0) / np.sqrt(len(tokens))])
+        expected.append(pooled / np.linalg.norm(pooled))
+    encoded = load_encoder(bert, precision="float32").encode([text.upper() for text in TEXTS])
+    np.testing.assert_allclose(encoded.features, expected, atol=1e-5)
+    assert encoded.truncated == 2
+
+
+def test_weights_stored_in_bfloat16_are_read(torch, transformers, bert):
+    model = transformers.AutoModel.from_pretrained(bert).bfloat16()
+    model.save_pretrained(bert)
+    found = load_encoder(bert, precision="float32").encode(TEXTS[:1]).features[0]
+    np.testing.assert_allclose(found, token_states(torch, model.float(), TEXTS[0]).mean(0), atol=3e-5)
+
+
+def test_bfloat16_only_rounds_and_a_row_does_not_depend_on_its_batch(bert):
+    rounded = load_encoder(bert, precision="bfloat16", cache=False)
+    together = rounded.encode(TEXTS).features
+    alone = np.concatenate([rounded.encode([text]).features for text in TEXTS])
+    exact = load_encoder(bert, precision="float32").encode(TEXTS).features
+    np.testing.assert_allclose(together, alone, atol=1e-6)
+    assert 0 < np.linalg.norm(together - exact) < 0.03 * np.linalg.norm(exact)
+
+
+def test_texts_are_padded_to_few_lengths():
+    padded = [text_model.padded_length(tokens, 500) for tokens in range(1, 501)]
+    assert sorted(set(padded)) == [8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 500]
+    assert all(tokens <= length <= max(8, 1.5 * tokens) for tokens, length in enumerate(padded, 1))
+
+
+def test_empty_and_long_texts_are_counted_and_a_cache_hit_builds_no_network(bert, monkeypatch):
+    texts = ["", None, float("nan"), " \n", "money", "late " * 41, "late " * 1_000_000, "late " * 40]
+    first = load_encoder(bert).encode(texts)
+    monkeypatch.setattr(text_model.TextModel, "compute", None)
+    again = load_encoder(bert).encode(texts)
+    assert (first.computed, first.empty, first.truncated) == (5, 4, 2)
+    assert (again.computed, again.empty, again.truncated) == (0, 4, 2)
+    np.testing.assert_array_equal(first.features, again.features)
+    np.testing.assert_allclose(first.features[5:7], first.features[[7, 7]], atol=1e-6)
+
+
+def test_identity_follows_the_content_and_not_the_place(bert, tmp_path):
+    stored = json.loads(json.dumps(load_encoder(bert, prompt="my ").identity))
+    assert restore_encoder(stored).identity == stored
+    copy = load_encoder(shutil.copytree(bert, tmp_path / "copy"), prompt="my ")
+    copy.check(stored)
+    assert copy.cache_file == restore_encoder(stored).cache_file != load_encoder(bert).cache_file
+    with pytest.raises(OddlError, match="differs in its prompt"):
+        load_encoder(bert).check(stored)
+
+    weights = bert / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    with pytest.raises(OddlError, match="differs in its weights:"):
+        restore_encoder(stored)
+    write(bert / "sentence_bert_config.json", max_seq_length=8)
+    with pytest.raises(OddlError, match="weights and settings"):
+        restore_encoder(stored)
+    shutil.rmtree(bert)
+    with pytest.raises(OddlError, match="is gone"):
+        restore_encoder(stored)
+
+
+@pytest.mark.parametrize(
+    "spoil, message",
+    [
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "Pickled weights"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"half"), "not a whole safetensors"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "needs its tokenizer.json"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "tokenizer.json cannot be read"),
+        (lambda folder: (folder / "config.json").write_text("{"), "not JSON"),
+        (lambda folder: (folder / "config.json").write_text('{"model_type": "bert"}'), "missing or malformed"),
+        (lambda folder: write(folder / "config.json", auto_map={"AutoModel": "own.Model"}), "remote code"),
+        (lambda folder: write(folder / "config.json", model_type="gpt2"), "gpt2.*dinov2, vit.*bert, distilbert"),
+        (lambda folder: write(folder / "config.json", hidden_act="mish"), "activation is mish"),
+        (lambda folder: write(folder / "config.json", position_embedding_type="relative_key"), "not absolute"),
+        (lambda folder: write(folder / "config.json", num_hidden_layers=3), "lack encoder.layer.2"),
+        (lambda folder: write(folder / "config.json", intermediate_size=8), "do not fit"),
+        (lambda folder: declare_modules(folder, "Pooling", "Dense"), "its modules are Transformer, Pooling, Dense"),
+        (shutil.rmtree, "not a folder"),
+    ],
+)
+def test_a_model_that_cannot_be_followed_is_refused(bert, spoil, message):
+    spoil(bert)
+    with pytest.raises(OddlError, match=message):
+        load_encoder(bert).encode(["money"])
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(OddlError, match=r"oddl_jax\[encoders\]"):
+        load_encoder("facebook/dinov2-small")
+
+
+def test_a_downloaded_model_works_with_no_network(bert, tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    repository = tmp_path / "hub" / "models--intfloat--e5-small-v2"
+    shutil.copytree(bert, repository / "snapshots" / COMMIT)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(COMMIT)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    identity = load_encoder("intfloat/e5-small-v2").identity
+    assert (identity["revision"], identity["prompt"]) == (COMMIT, "query: ")
+    (repository / "refs" / "main").write_text("b" * 40)
+    assert restore_encoder(identity).identity == identity
+    with pytest.raises(OddlError, match="not downloaded"):
+        load_encoder("facebook/dinov2-small")
+    with pytest.raises(OddlError, match="neither a folder nor a name"):
+        load_encoder("models/mine/bert")
+
+
+def test_a_photograph_gives_the_same_features_however_it_is_saved(tmp_path):
+    grey = noise(9, 14)
+    upright = Image.fromarray(grey)
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be turned a quarter clockwise
+    upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
+    upright.convert("CMYK").save(tmp_path / "print.tif")
+    upright.convert("P").save(tmp_path / "palette.gif")
+    upright.convert("RGBA").save(tmp_path / "alpha.png")
+    with Image.open(tmp_path / "turned.png") as turned:
+        rows = [grey, np.dstack([grey] * 3), upright, turned, *tmp_path.glob("*.*"), str(tmp_path / "deep.png")]
+        features = pixels_encoder().encode(rows).features
+    assert len(features) == 10 and features[0].std() > 10
+    assert (features == features[0]).all()
+
+
+def test_a_long_thin_image_is_encoded():
+    strip = np.full((1, 200_000, 3), 7, np.uint8)
+    assert (function_encoder(lambda batch: batch.mean((1, 2)), "image").encode([strip]).features == 7).all()
+
+
+def test_images_are_cached_by_content(tmp_path):
+    encoder = pixels_encoder(version="1")
+    pixels = noise(4, 6, 3)
+    assert encoder.encode([pixels, pixels.copy(), pixels.reshape(6, 4, 3)]).computed == 2
+    assert encoder.encode([np.asfortranarray(pixels), Image.fromarray(pixels)]).computed == 0
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    before = encoder.encode([tmp_path / "a.png"])
+    assert encoder.encode([shutil.copy(tmp_path / "a.png", tmp_path / "b.png")]).computed == 0
+    Image.fromarray(255 - pixels).save(tmp_path / "a.png")
+    assert (encoder.encode([tmp_path / "a.png"]).features != before.features).any()
+
+
+@pytest.mark.parametrize(
+    "kind, rows, message",
+    [
+        ("text", "one text", "a list or an array"),
+        ("text", [3.5], "takes strings"),
+        ("text", ["\ud800"], "not valid Unicode"),
+        ("image", np.zeros((2, 4, 4, 3)), "not float64"),
+        ("image", noise(2, 3, 8, 8), r"shape \(3, 8, 8\)"),
+        ("image", ["absent.png"], "absent.png: not a readable image"),
+        ("image", [__file__], "not a readable image"),
+    ],
+)
+def test_bad_rows_are_named(kind, rows, message):
+    with pytest.raises(OddlError, match=message):
+        function_encoder(lambda batch: np.ones((len(batch), 2)), kind).encode(rows)
+
+
+@pytest.mark.parametrize(
+    "function, message",
+    [
+        (lambda texts: [1.0] * len(texts), "must return the shape"),
+        (lambda texts: [[1.0]], r"shape \(2, 1\)"),
+        (lambda texts: [[text] for text in texts], "array of numbers"),
+        (lambda texts: np.full((len(texts), 1), np.nan), "NaN"),
+    ],
+)
+def test_a_function_that_returns_no_features_is_named(function, message):
+    with pytest.raises(OddlError, match=message):
+        function_encoder(function, "text").encode(["a", "b"])
+
+
+def test_a_function_is_cached_only_under_a_version():
+    versions = [None, None, "1", "1", "2"]
+    computed = [function_encoder(lengths, "text", version=version).encode(["a"]).computed for version in versions]
+    assert computed == [1, 1, 1, 0, 1]
+    with pytest.raises(OddlError, match="pass it again"):
+        restore_encoder(function_encoder(lengths, "text").identity)
+
+
+def test_an_interruption_keeps_what_was_encoded():
+    texts = ["a" * count for count in range(1, 11)]
+
+    def interrupted(batch):
+        if texts[6] in batch:
+            raise KeyboardInterrupt
+        return lengths(batch)
+
+    with pytest.raises(KeyboardInterrupt):
+        function_encoder(interrupted, "text", name="lengths", version="1", batch_size=3).encode(texts)
+    resumed = function_encoder(lengths, "text", version="1").encode(texts)
+    assert resumed.computed == 4
+    assert resumed.features.tolist() == lengths(texts)
+
+
+@pytest.mark.slow
+def test_a_killed_process_keeps_what_was_committed():
+    script = """import os
+from oddl_jax.encoders import cache, function_encoder
+cache.COMMIT_SECONDS = 0
+lengths = lambda batch: os._exit(9) if "c" in batch else [[len(text), text.count("a")] for text in batch]
+function_encoder(lengths, "text", name="lengths", version="1", batch_size=1).encode(["a", "b", "c"])"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=os.environ, check=False).returncode == 9
+    assert function_encoder(lengths, "text", version="1").encode(["a", "b", "c"]).computed == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_several_writers_share_one_cache(monkeypatch):
+    monkeypatch.setattr(cache, "COMMIT_SECONDS", 0)
+    texts = ["a" * count for count in range(1, 31)]
+    encoder = function_encoder(lengths, "text", version="1", batch_size=2)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: encoder.encode(texts, progress=False), range(4)))
+    assert all(result.features.tolist() == lengths(texts) for result in results)
+    with contextlib.closing(sqlite3.connect(encoder.cache_file)) as database:
+        assert database.execute("SELECT count(*) FROM rows").fetchone() == (30,)
+
+
+def test_a_damaged_cache_costs_only_a_warning():
+    encoder = function_encoder(lengths, "text", version="1")
+    encoder.encode(["a"])
+    encoder.cache_file.write_bytes(b"not a database" * 100)
+    with pytest.warns(UserWarning, match="safe to delete"):
+        assert encoder.encode(["a"]).features.tolist() == [[1, 1]]
+
+
+def test_memory_is_flat_in_the_number_of_rows(monkeypatch):
+    monkeypatch.setattr(encoder_module, "ROWS_AT_ONCE", 100)
+    encoder = function_encoder(lambda batch: np.ones((len(batch), 256)), "text", version="1")
+
+    def peak(count):
+        texts = [f"{count} {row}" for row in range(count)]
+        out = np.zeros((count, 256), np.float32)
+        tracemalloc.start()
+        encoder.encode(texts, out=out, progress=False)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert out.all()
+        return most
+
+    assert peak(3000) < 1.5 * peak(300)
