@@ -148,6 +148,20 @@ def test_image_models_match_transformers(torch, transformers, tmp_path, architec
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_an_image_can_be_encoded_with_its_margin(torch, transformers, tmp_path):
+    config = transformers.Dinov2Config(**SIZES, patch_size=4, image_size=16)
+    model = random_model(torch, transformers.AutoModel, config, tmp_path)
+    write(tmp_path / "preprocessor_config.json", size=20, crop_size=16)
+    processor = transformers.BitImageProcessorPil(size={"height": 16, "width": 16}, do_center_crop=False)
+    image = Image.fromarray(noise(9, 12, 3))
+    with torch.no_grad():
+        expected = model(**processor([image], return_tensors="pt")).pooler_output
+    whole = restore_encoder(load_encoder(tmp_path, crop=False).identity, precision="float32")
+    np.testing.assert_allclose(whole.encode([image]).features[:, :16], expected, atol=1e-4)
+    with pytest.raises(OddlError, match="crop"):
+        load_encoder(tmp_path).check(whole.identity)
+
+
 def test_what_a_sentence_model_declares_is_followed(torch, saved_bert, bert):
     declare_modules(bert, "Pooling", "Normalize")
     modes = ["cls_token", "max_tokens", "mean_sqrt_len_tokens"]

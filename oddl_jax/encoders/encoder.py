@@ -23,7 +23,7 @@ DECIDING = {
     "kind": "kind of input",
     "size": "number of features",
     "weights": "weights",
-    "settings": "settings (configuration, preprocessing or tokenizer)",
+    "settings": "settings (configuration, preprocessing, crop or tokenizer)",
     "prompt": "prompt",
 }
 

@@ -20,6 +20,7 @@ def load_encoder(
     revision: str | None = None,
     *,
     prompt: str | None = None,
+    crop: bool = True,
     precision: str = "auto",
     cache: CacheChoice = True,
 ) -> Encoder:
@@ -29,6 +30,7 @@ def load_encoder(
         name: a model of the Hugging Face hub, such as "facebook/dinov2-small", or a folder that holds one.
         revision: a branch, tag or commit of the hub's model.
         prompt: put before every text, in place of the model's own.
+        crop: False resizes the whole of an image to the network's size, where the model would cut off its margin.
         precision: of the operands of products: "float32", "bfloat16", or "auto" for the faster on this hardware.
         cache: False for none, or a folder in place of the user's cache folder.
     """
@@ -40,11 +42,14 @@ def load_encoder(
         raise OddlError(f"an encoder's precision is auto, {' or '.join(transformer.PRECISIONS)}, not {precision!r}")
     files = ModelFiles(name, revision)
     try:
-        model = _model(files, precision, prompt)
+        model = _model(files, precision, prompt, crop)
     except OddlError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise OddlError(f"{files.name}: a setting in its JSON files is missing or malformed ({error!r})") from None
+    settings = [FEATURES_VERSION, files.digests]
+    if not crop:
+        settings.append("uncropped")
     identity = {
         "source": "folder" if files.revision is None else "hub",
         "name": files.name,
@@ -52,8 +57,9 @@ def load_encoder(
         "kind": model.kind,
         "size": model.size,
         "weights": files.fetch_weights(),
-        "settings": digest([FEATURES_VERSION, files.digests]),
+        "settings": digest(settings),
         "prompt": model.prompt,
+        "crop": crop,
     }
     return Encoder(identity, model.compute, cache, precision)
 
@@ -65,13 +71,20 @@ def restore_encoder(stored: Mapping[str, Any], *, precision: str = "auto", cache
     if stored["source"] == "folder" and not os.path.isdir(stored["name"]):
         raise OddlError(f"the run's encoder was in {stored['name']}, which is gone: put it back, or name a copy of it")
     encoder = load_encoder(
-        stored["name"], stored["revision"], prompt=stored["prompt"], precision=precision, cache=cache
+        stored["name"],
+        stored["revision"],
+        prompt=stored["prompt"],
+        crop=stored["crop"],
+        precision=precision,
+        cache=cache,
     )
     encoder.check(stored)
     return encoder
 
 
-def _model(files: ModelFiles, precision: str, prompt: str | None) -> vision_model.VisionModel | text_model.TextModel:
+def _model(
+    files: ModelFiles, precision: str, prompt: str | None, crop: bool
+) -> vision_model.VisionModel | text_model.TextModel:
     config = files.json("config.json")
     if config.get("auto_map"):
         raise OddlError(f"{files.name}: it runs code of its own (auto_map in config.json), and remote code is refused")
@@ -80,8 +93,10 @@ def _model(files: ModelFiles, precision: str, prompt: str | None) -> vision_mode
     if architecture in vision_model.LAYER_NAMES:
         if prompt:
             raise OddlError(f"{files.name} encodes images, and takes no prompt")
-        model = vision_model.VisionModel(files, config, precision)
+        model = vision_model.VisionModel(files, config, precision, crop)
     elif architecture in text_model.ARCHITECTURES:
+        if not crop:
+            raise OddlError(f"{files.name} encodes texts, and `crop` is for images")
         model = text_model.TextModel(files, config, precision, prompt)
     else:
         raise OddlError(

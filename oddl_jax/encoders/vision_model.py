@@ -56,7 +56,7 @@ class VisionModel:
     kind = "image"
     prompt = ""
 
-    def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str) -> None:
+    def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str, crop: bool) -> None:
         self._files = files
         self._architecture = config["model_type"]
         self._qkv_bias = config.get("qkv_bias", True)
@@ -68,6 +68,8 @@ class VisionModel:
         if self._architecture == "dinov2" and isinstance(preprocessing["size"], int):
             preprocessing["size"] = {"shortest_edge": preprocessing["size"]}
         self.framing = _framing(files.name, preprocessing)
+        if not crop:
+            self.framing = self.framing._replace(resize=self.framing.crop)
 
         scale = preprocessing.get("rescale_factor", 1 / 255) if preprocessing.get("do_rescale", True) else 1
         normalised = preprocessing.get("do_normalize", True)

@@ -1,0 +1,220 @@
+"""A Gaussian for each class, from running sums whose size is fixed and which do not depend on the order of rows.
+
+A class of n rows with scatter matrix S (D, D) gets the covariance S / (n + PRIOR_ROWS) + noise × I. That is
+probabilistic PCA, the optimum of a linear VAE, with one noise level for all classes. Only the sketch S Ω is kept,
+for K fixed random probes Ω, and S is replaced by its Nyström approximation S Ω (Ωᵀ S Ω)⁻¹ Ωᵀ S, which is exact
+for a class of up to K + 1 rows. The sketch is linear in S, so a row can also be taken out again.
+
+Every array with a class axis has it first, and a class whose entries are all zero is one not yet seen.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import optax
+from jax import Array
+
+RANK = 64
+NOISE = 4.0  # as a multiple of a feature's mean variance within a class
+PRIOR_ROWS = 10.0
+UNSEEN = -1e4
+ROWS_AT_ONCE = 32
+
+DEFAULT_WEIGHTS = (4.0, 7.0, 0.3)  # gate score, density score, rarity of the class
+PRIOR_STRENGTH = 2.0
+FIT_STEPS = 80
+
+
+class Sums(NamedTuple):
+    probes: Array  # Ωᵀ, (K, D), orthonormal rows
+    counts: Array  # (C,)
+    means: Array  # (C, D)
+    sketches: Array  # Ωᵀ S, (C, K, D)
+    scatters: Array  # the trace of S, (C,)
+
+
+class Densities(NamedTuple):
+    counts: Array  # (C,)
+    means: Array  # (C, D)
+    loadings: Array  # (C, K, D) the parts of an offset from the mean that the class's own variation explains
+    log_volumes: Array  # (C,) log det(covariance / noise) / D
+    spread: Array  # () a row's mean squared distance from its class's mean
+
+
+def _product(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")
+
+
+def unit_length(x: Array) -> Array:
+    """Rows (..., D) scaled to length 1, as an encoder's features should be. A row of zeros stays."""
+    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-30)
+
+
+def empty_sums(key: Array, features: int, num_classes: int, rank: int = RANK) -> Sums:
+    rank = min(rank, features)
+    return Sums(
+        probes=jax.random.orthogonal(key, features, m=rank).T,
+        counts=jnp.zeros(num_classes),
+        means=jnp.zeros((num_classes, features)),
+        sketches=jnp.zeros((num_classes, rank, features)),
+        scatters=jnp.zeros(num_classes),
+    )
+
+
+def accumulate(sums: Sums, x: Array, y: Array, mask: Array) -> Sums:
+    """Adds the masked rows of x (N, D) with labels y (N,), by Welford's update."""
+
+    def add(sums: Sums, example: tuple[Array, Array, Array]) -> tuple[Sums, None]:
+        row, label, present = example
+        offset = jnp.where(present, row - sums.means[label], 0)
+        before = sums.counts[label]
+        weighted = offset * before / (before + 1)
+        added = Sums(
+            probes=sums.probes,
+            counts=sums.counts.at[label].add(present),
+            means=sums.means.at[label].add(offset / (before + 1)),
+            sketches=sums.sketches.at[label].add(jnp.outer(_product(sums.probes, offset), weighted)),
+            scatters=sums.scatters.at[label].add(_product(offset, weighted)),
+        )
+        return added, None
+
+    return jax.lax.scan(add, sums, (x, y, mask))[0]
+
+
+def _spread(sums: Sums) -> Array:
+    degrees_of_freedom = jnp.maximum(sums.counts - 1, 0).sum()
+    # The floor stands in until some class has two different rows.
+    floor = 1e-6 * jnp.square(sums.means).sum(1).max() + 1e-12
+    return jnp.maximum(sums.scatters.sum() / jnp.maximum(degrees_of_freedom, 1), floor)
+
+
+def _factor(probes: Array, sketch: Array, count: Array, scatter: Array, noise: float) -> tuple[Array, Array]:
+    """For one class, in units where the spread is 1: a lower triangle R (K, K), and the log volume.
+
+    With Y the sketch and λ the noise on the scale of S, R Rᵀ = Y Yᵀ + λ Y Ω. By Woodbury's identity,
+    λ zᵀ (S + λ I)⁻¹ z = |z|² − |R⁻¹ Y z|².
+    """
+    rank, features = probes.shape
+    penalty = noise * (count + PRIOR_ROWS) / features
+    gram = _product(sketch, sketch.T)
+    # A class of fewer rows than probes makes both matrices singular, and float32 then makes them indefinite.
+    jitter = 1e-5 * (scatter * rank / features + penalty) + 1e-6 * jnp.trace(gram) / penalty
+    core = penalty * (_product(sketch, probes.T) + jitter * jnp.eye(rank))
+    factor = jnp.linalg.cholesky(gram + core)
+    log_ratios = jnp.log(jnp.diagonal(factor) / jnp.diagonal(jnp.linalg.cholesky(core)))
+    return factor, 2 * log_ratios.sum() / features
+
+
+def solve(sums: Sums, noise: float = NOISE) -> Densities:
+    spread = _spread(sums)
+
+    def of_class(entry: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        sketch, count, scatter = entry
+        factor, log_volume = _factor(sums.probes, sketch / spread, count, scatter / spread, noise)
+        return jax.scipy.linalg.solve_triangular(factor, sketch / spread, lower=True), log_volume
+
+    loadings, log_volumes = jax.lax.map(of_class, (sums.sketches, sums.counts, sums.scatters))
+    return Densities(sums.counts, sums.means, loadings, log_volumes, spread)
+
+
+def _distance(unexplained: Array, count: Array, spread: Array) -> Array:
+    # A mean of few rows is itself off by spread / count, which would make small classes seem far from everything.
+    distance = unexplained / spread * count / (count + 1)
+    return jnp.where(count > 0, jnp.maximum(distance, 1e-3), jnp.inf)
+
+
+def distances(densities: Densities, x: Array) -> Array:
+    """x (N, D) -> (N, C) squared Mahalanobis distances: at most about 1 for a row's own class, infinite if unseen.
+
+    Holds (N, C, K) numbers at once.
+    """
+    classes, rank, features = densities.loadings.shape
+    # Squares are expanded into products, which is accurate only near the origin.
+    centre = _product(densities.counts, densities.means) / jnp.maximum(densities.counts.sum(), 1)
+    rows = x - centre
+    means = densities.means - centre
+    squares = jnp.square(rows).sum(1)[:, None] - 2 * _product(rows, means.T) + jnp.square(means).sum(1)
+    latents = _product(rows, densities.loadings.reshape(-1, features).T).reshape(len(x), classes, rank)
+    latents -= (densities.loadings * means[:, None]).sum(2)
+    return _distance(squares - jnp.square(latents).sum(2), densities.counts, densities.spread)
+
+
+def left_out(sums: Sums, densities: Densities, x: Array, y: Array, noise: float = NOISE) -> Array:
+    """What `distances` would give for rows (x, y) that are in the sums, had each been left out: (N, C).
+
+    The spread stays that of all rows. A class's only row finds its class unseen.
+    """
+    spread = densities.spread
+
+    def of_row(example: tuple[Array, Array]) -> Array:
+        row, label = example
+        count = sums.counts[label]
+        others = jnp.maximum(count - 1, 0)
+        offset = row - sums.means[label]
+        from_others = offset * count / jnp.maximum(others, 1)
+        sketch = (sums.sketches[label] - jnp.outer(_product(sums.probes, offset), from_others)) / spread
+        factor, _ = _factor(sums.probes, sketch, others, sums.scatters[label] / spread, noise)
+        latents = jax.scipy.linalg.solve_triangular(factor, _product(sketch, from_others), lower=True)
+        return _distance(jnp.square(from_others).sum() - jnp.square(latents).sum(), others, spread)
+
+    at_once = None if jax.default_backend() == "cpu" else ROWS_AT_ONCE
+    to_own_class = jax.lax.map(of_row, (x, y), batch_size=at_once)
+    is_own = jax.nn.one_hot(y, len(sums.counts), dtype=bool)
+    return jnp.where(is_own, to_own_class[:, None], distances(densities, x))
+
+
+def class_scores(densities: Densities, distances: Array) -> Array:
+    """(N, C) -> (N, C): 2 / D times the log-density, each row at its likeliest scale; far below zero if unseen.
+
+    Leaving the scale free gives heavy tails: a row far from every class does not get a confident answer.
+    """
+    return jnp.where(jnp.isinf(distances), UNSEEN, -jnp.log(distances) - densities.log_volumes)
+
+
+def combine(weights: Array, gate: Array, scores: Array, counts: Array) -> Array:
+    """log p(class | x), (N, C), from (3,) weights, the gate's and the densities' class scores (N, C), and counts (C,).
+
+    Both parts know a large class better, and so favour it. The third weight takes that back.
+    """
+    logits = weights[0] * gate + weights[1] * scores - weights[2] * jnp.log(jnp.maximum(counts, 1))
+    return jax.nn.log_softmax(jnp.where(counts > 0, logits, -1e9))
+
+
+def fit_weights(gate: Array, scores: Array, counts: Array, y: Array, importance: Array) -> Array:
+    """The (3,) weights that give the labels y (N,) of left-out rows their shortest code; the defaults for no rows."""
+    importance = jnp.where(counts[y] > 1, importance, 0)  # nothing could have predicted a class's only row
+    start = jnp.log(jnp.array(DEFAULT_WEIGHTS))
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.3, FIT_STEPS), b1=0.7, b2=0.9)
+
+    def nats(log_weights: Array) -> Array:
+        of_label = jnp.take_along_axis(combine(jnp.exp(log_weights), gate, scores, counts), y[:, None], 1)[:, 0]
+        # The floor keeps one mislabelled row from deciding the weights.
+        code_length = -(importance * jnp.logaddexp(of_label, -12.0)).sum()
+        return code_length + PRIOR_STRENGTH * jnp.square(log_weights - start).sum()
+
+    def descend(_: Array, carry: tuple) -> tuple:
+        log_weights, state = carry
+        change, state = optimizer.update(jax.grad(nats)(log_weights), state)
+        return log_weights + change, state
+
+    return jnp.exp(jax.lax.fori_loop(0, FIT_STEPS, descend, (start, optimizer.init(start)))[0])
+
+
+def novelty(distances: Array, gate: Array) -> Array:
+    """(N,) from distances and the gate's class scores, both (N, C). Higher is less like any class learned.
+
+    The nearest density says how far off a row lies, and the gate's best score whether any class claims it.
+    """
+    return jnp.log(distances.min(1)) - gate.max(1)
+
+
+def novelty_threshold(left_out_novelty: Array, mask: Array, false_alarms: float | Array) -> Array:
+    """What a new row of a known class exceeds with a probability of at most about `false_alarms`.
+
+    It is the conformal quantile of the masked (N,) novelties of left-out rows, and infinite if they are too few.
+    """
+    descending = -jnp.sort(jnp.where(mask, -left_out_novelty, jnp.inf))
+    allowed = jnp.minimum(jnp.floor(false_alarms * (mask.sum() + 1)).astype(int), mask.sum())
+    return jnp.where(allowed > 0, descending[allowed - 1], jnp.inf)
