@@ -1,9 +1,22 @@
-"""Online scaling of vectors of unknown units. NaN is a missing value, and maps to the mean."""
+"""Online scaling of vectors of unknown units. NaN is a missing value, and maps to the mean.
 
+The mean and deviation are those of all values but the wild ones. Running quartiles, which a wild value cannot pull
+far, tell which values are wild and when the mean and deviation no longer describe the feature.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+
+SETTLING_ROWS = 10  # no value is called wild before a feature has this many
+QUARTILE_RATE = 0.1
+FENCE_SPREADS = 6.0  # a wild value lies this many interquartile ranges beyond a quartile,
+FENCE_DEVIATIONS = 3.0  # and this many deviations from the mean
+MOVED_DEVIATIONS = 4.0
+NORMAL_SPREAD = 1.35  # a normal distribution's interquartile range, in deviations
 
 
 class Moments(NamedTuple):
@@ -12,7 +25,7 @@ class Moments(NamedTuple):
     rows: Array
     mean: Array
     deviation: Array
-    low: Array
+    low: Array  # the running lower quartile; of a feature with two values, the lower one
     high: Array
 
 
@@ -21,25 +34,83 @@ def empty_moments(features: int) -> Moments:
 
 
 def update_moments(moments: Moments, x: Array, mask: Array) -> Moments:
-    """Adds the masked rows of x (N, D)."""
-    present = mask[:, None] & ~jnp.isnan(x)
-    before, added = moments.rows, present.sum(0)
-    total = jnp.maximum(before + added, 1)
-    # Measuring from a value of the data keeps a constant feature's deviation at exactly zero.
-    lowest, highest = jnp.where(present, x, jnp.inf).min(0), jnp.where(present, x, -jnp.inf).max(0)
-    origin = jnp.where((before == 0) & (added > 0), lowest, moments.mean)
-    offsets = jnp.where(present, x - origin, 0)
-    shift = offsets.sum(0) / total
-    unit = jnp.maximum(jnp.maximum(jnp.abs(offsets).max(0), moments.deviation), 1e-30)
-    squares = before * ((moments.deviation / unit) ** 2 + (shift / unit) ** 2)
-    squares += jnp.where(present, ((offsets - shift) / unit) ** 2, 0).sum(0)
-    return Moments(
-        rows=before + added,
-        mean=origin + shift,
-        deviation=unit * jnp.sqrt(squares / total),
-        low=jnp.minimum(jnp.where(before > 0, moments.low, origin), lowest),
-        high=jnp.maximum(jnp.where(before > 0, moments.high, origin), highest),
-    )
+    """Adds the masked rows of x (N, D), but for their wild values."""
+    return jax.lax.cond(mask.any(), lambda: _scan_rows(_add_row, moments, x, mask), lambda: moments)
+
+
+def follow_moments(moments: Moments, x: Array, mask: Array) -> Moments:
+    """`update_moments` for a stream that drifts: a feature that has moved for good, as to new units, starts afresh."""
+    return _scan_rows(_follow_row, moments, x, mask)
+
+
+def _scan_rows(step: Callable[[Moments, Array], Moments], moments: Moments, x: Array, mask: Array) -> Moments:
+    rows = jnp.where(mask[:, None], x, jnp.nan)
+    if len(rows) == 1:
+        return step(moments, rows[0])
+    return jax.lax.scan(lambda carried, row: (step(carried, row), None), moments, rows)[0]
+
+
+def _where(condition: Array, chosen: Moments, otherwise: Moments) -> Moments:
+    return Moments(*(jnp.where(condition, new, old) for new, old in zip(chosen, otherwise, strict=True)))
+
+
+def _add_row(moments: Moments, x: Array) -> Moments:
+    added = _where(_is_wild(moments, x), moments, _welford_step(moments, x))
+    low, high = _quartile_step(moments, x)
+    added = added._replace(low=low, high=high)
+    added = _where(_is_inflated(added), _restarted(added), added)
+    return _where(jnp.isnan(x), moments, added)
+
+
+def _follow_row(moments: Moments, x: Array) -> Moments:
+    added = _add_row(moments, x)
+    nearer_quartile = jnp.minimum(jnp.abs(added.low - added.mean), jnp.abs(added.high - added.mean))
+    moved = (added.rows > SETTLING_ROWS) & (nearer_quartile > MOVED_DEVIATIONS * added.deviation)
+    return _where(moved & ~jnp.isnan(x), _restarted(added), added)
+
+
+def _welford_step(moments: Moments, x: Array) -> Moments:
+    rows = moments.rows + 1
+    offset = x - moments.mean
+    kept = moments.rows / rows
+    deviation = jnp.sqrt(kept) * jnp.hypot(moments.deviation, offset / jnp.sqrt(rows))
+    return moments._replace(rows=rows, mean=moments.mean + offset / rows, deviation=deviation)
+
+
+def _quartile_step(moments: Moments, x: Array) -> tuple[Array, Array]:
+    """Each quartile steps towards x by a share of their distance, three times as far outwards as inwards."""
+    spread = moments.high - moments.low
+    rate = jnp.clip(SETTLING_ROWS / (moments.rows + 1), QUARTILE_RATE, 0.5)
+    # Ties move nothing, or the quartiles of a feature that is mostly zero would close on zero.
+    tied = (x == moments.low) | (x == moments.high)
+    step = jnp.where(tied, 0, rate * spread)
+    step = jnp.where(spread > 0, step, jnp.inf)
+    inwards = jnp.where((spread > 0) | (moments.rows == 0), step / 4, 0)
+    low = jnp.clip(x, moments.low - step * 3 / 4, moments.low + inwards)
+    high = jnp.clip(x, moments.high - inwards, moments.high + step * 3 / 4)
+    return low, high
+
+
+def _is_wild(moments: Moments, x: Array) -> Array:
+    spread = moments.high - moments.low
+    fence = FENCE_SPREADS * (1 + 5 * SETTLING_ROWS / (moments.rows + 1))  # the first quartiles are rough
+    beyond_fence = jnp.maximum(moments.low - x, x - moments.high) > fence * spread
+    far_from_mean = jnp.abs(x - moments.mean) > FENCE_DEVIATIONS * moments.deviation
+    return (moments.rows >= SETTLING_ROWS) & (spread > 0) & beyond_fence & far_from_mean
+
+
+def _is_inflated(moments: Moments) -> Array:
+    """Whether the deviation dwarfs the recent spread, as after a wild first value or a change to larger units."""
+    spread = moments.high - moments.low
+    # A slow feature rightly spans ever more of its recent spreads as the stream goes on.
+    allowed = jnp.minimum(5 + moments.rows / 20, 100)
+    return (moments.rows > 3 * SETTLING_ROWS) & (spread > 0) & (moments.deviation > allowed * spread)
+
+
+def _restarted(moments: Moments) -> Moments:
+    spread = moments.high - moments.low
+    rows = jnp.full_like(moments.rows, SETTLING_ROWS)
+    return moments._replace(rows=rows, mean=moments.low + spread / 2, deviation=spread / NORMAL_SPREAD)
 
 
 def standardise(moments: Moments, x: Array, limit: Array | float) -> Array:

@@ -32,7 +32,7 @@ def standardised(inner: Learner, features: int) -> Learner:
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
         stepped, info = inner.step(live.inner, batch._replace(x=scale(live, batch.x)))
-        return Live(scaling.update_moments(live.moments, _flat(batch.x), batch.mask), stepped), info
+        return Live(scaling.follow_moments(live.moments, _flat(batch.x), batch.mask), stepped), info
 
     def predict(live: Live, x: Array) -> Prediction:
         return inner.predict(live.inner, scale(live, x))
