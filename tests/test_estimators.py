@@ -101,4 +101,4 @@ def test_one_at_a_time_equals_many_and_survives_saving(tmp_path):
     with pytest.raises(OddlError, match="'x0' must be a number"):
         one.learn_one({"x0": "text"}, "a")
     with pytest.warns(UserWarning, match="late"):
-        one.learn_one({"late": 1.0}, "a")
+        DriftClassifier.load(tmp_path / "model").learn_one({"late": 1.0}, "a")

@@ -1,19 +1,44 @@
+import bz2
+import gzip
+import hashlib
 import io
+import json
+import lzma
+import zipfile
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from oddl_jax import OddlError, get_config
-from oddl_jax.data import cells, sources
+from oddl_jax import OddlError
+from oddl_jax.cli.inspection import inspect
+from oddl_jax.data import sources
+from oddl_jax.data.labels import Vocabulary
+from oddl_jax.data.stream import Schema
+from oddl_jax.data.tables.chunks import from_rows
+from oddl_jax.data.tables.encoder import Encoder
+from oddl_jax.settings import StreamSettings
 
 CLEAN = """id,when,price,size,colour,outcome
 7,2024-01-05,1.5,1200,red,yes
 9,2024-01-06,,3,blue,no
 12,2024-01-07,-0.25,40,,yes
 """
-ONE_HOT = np.eye(cells.CATEGORY_WIDTH)
-EXPECTED = np.float32([[1.5, 1200, *ONE_HOT[0]], [np.nan, 3, *ONE_HOT[1]], [-0.25, 40, *0 * ONE_HOT[0]]])
+ONE_HOT = np.eye(16)
+
+
+def day(weekday, of_year):
+    angles = 2 * np.pi * np.array([0, weekday / 7, of_year / 365.25])
+    return np.stack([np.sin(angles), np.cos(angles)], 1).ravel()
+
+
+EXPECTED = np.float32(  # colour, price, size, when
+    [
+        [*ONE_HOT[0], 1.5, 1200, *day(4, 4)],
+        [*ONE_HOT[1], np.nan, 3, *day(5, 5)],
+        [*0 * ONE_HOT[0], -0.25, 40, *day(6, 6)],
+    ]
+)
 ARFF = """% a comment
 @RELATION r
 @attribute id numeric
@@ -24,6 +49,25 @@ ARFF = """% a comment
 @attribute outcome {yes, no}
 @data
 """ + CLEAN.split("\n", 1)[1].replace(",,", ",?,")
+FRAME = pd.read_csv(io.StringIO(CLEAN), parse_dates=["when"])
+HEAD, DATA = ARFF.split("@data\n")
+
+
+def workbook(**sheets):
+    content = io.BytesIO()
+    with pd.ExcelWriter(content) as writer:
+        for name, frame in sheets.items():
+            frame.to_excel(writer, sheet_name=name, index=False, startrow=2, startcol=1)
+    return content.getvalue()
+
+
+def zipped(text):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr("rows.csv", text)
+    return content.getvalue()
+
+
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
 SAME_AS_CLEAN = {
     "clean.csv": CLEAN,
@@ -40,17 +84,39 @@ SAME_AS_CLEAN = {
     "dates.csv": CLEAN.replace("2024-01-0", "Jan 0")
     .replace("05,", "05 2024,")
     .replace("06,", "06 2024,")
-    .replace("Jan 07", "7/1/24"),
+    .replace("Jan 07", "7.1.24"),
     "trailing.csv": CLEAN.replace("\n", ",\n"),
+    "units.csv": CLEAN.replace("1200", "1200 kg").replace(",3,", ",3kg,").replace(",40,", ",40 kg,"),
+    "serial.csv": CLEAN.replace("2024-01-05", "45296").replace("2024-01-06", "45297").replace("2024-01-07", "45298"),
+    "indexed.csv": FRAME.to_csv(),
     "weka.arff": ARFF,
+    "moa.arff": HEAD + "@data\n" + DATA.replace("\n", ",\n"),
+    "spaces.arff": HEAD.replace(" ", "\t") + "@data\n" + DATA.replace(",", " \t"),
+    "remarks.arff": ARFF.replace("\n", " % it's checked\n").replace("red,yes", "'red',yes"),
+    "rows.csv.gz": gzip.compress(CLEAN.encode()),
+    "rows.csv.bz2": bz2.compress(CLEAN.encode()),
+    "rows.arff.xz": lzma.compress(ARFF.encode()),
+    "rows.csv.zip": zipped(CLEAN),
+    "rows.jsonl": FRAME.to_json(orient="records", lines=True, date_format="iso"),
+    "epochs.jsonl": FRAME.assign(when=FRAME.when.map(pd.Timestamp.timestamp)).to_json(orient="records", lines=True),
+    "typed.parquet": FRAME.to_parquet(),
+    "indexed.parquet": FRAME.set_index([[5, 5, 2], ["a", "b", "a"]]).to_parquet(),
+    "sheets.xlsx": workbook(notes=pd.DataFrame({"read me": ["first"]}), rows=FRAME),
 }
 
 
+def settings(path, **changes):
+    return StreamSettings(**{"order": "drift", "path": str(path), "target": "outcome"} | changes)
+
+
+def stream_of(path, schema=None, **changes):
+    return sources.open_stream(settings(path, **changes), 0, path.parent, schema)
+
+
 def read(path, schema=None, **changes):
-    changes = {f"stream.{key}": value for key, value in ({"path": str(path), "target": "outcome"} | changes).items()}
-    stream = sources.open_stream(get_config("drift", changes).stream, 0, path.parent, schema)
+    stream = stream_of(path, schema, **changes)
     x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
-    return x, [stream.schema.labels[number] for number in y], stream
+    return x, [stream.schema.labels[number] if number >= 0 else None for number in y], stream
 
 
 def written(folder, text, name="t.csv"):
@@ -58,11 +124,11 @@ def written(folder, text, name="t.csv"):
     return folder / name
 
 
-@pytest.mark.parametrize("name", [*SAME_AS_CLEAN, "typed.parquet"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", SAME_AS_CLEAN)
 def test_files_as_people_save_them_give_the_clean_result(name, tmp_path):
-    content = SAME_AS_CLEAN.get(name) or pd.read_csv(io.StringIO(CLEAN), parse_dates=["when"]).to_parquet()
-    x, labels, _ = read(written(tmp_path, content, name))
-    np.testing.assert_array_equal(x, EXPECTED)
+    x, labels, _ = read(written(tmp_path, SAME_AS_CLEAN[name], name))
+    np.testing.assert_allclose(x, EXPECTED, atol=1e-6)
     assert labels == ["yes", "no", "yes"]
 
 
@@ -77,10 +143,10 @@ def test_files_as_people_save_them_give_the_clean_result(name, tmp_path):
         (CLEAN.replace("size", "price"), "2 columns are named 'price'"),
         (CLEAN.replace("1200", "-inf"), "line 2, column 'size'.*infinite"),
         (CLEAN.replace("1200", "12O0"), "line 2, column 'size'.*not a number"),
-        (CLEAN.replace("no\n", "\n"), "line 3: the label is missing"),
+        ("a,outcome\n1,\n2,?\n", "no row has a label"),
         ("a,outcome\n1,2\n2,2.5\n", "line 3.*continuous"),
         ("a;outcome\n1,234;x\n2;y\n", "line 2: '1,234' could be 1234 or 1.234"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8.*stream.encoding=cp1252"),
         ("a,outcome\n" + "".join(f"{i % 7},c{i}\n" for i in range(1100)), "line 1026: more than 1,024 classes"),
         (",".join(["outcome", *map(str, range(2500))]) + "\n", "limit is 2,000"),
     ],
@@ -91,7 +157,15 @@ def test_bad_tables_name_the_file_the_place_and_the_cause(content, message, tmp_
         read(written(tmp_path, content))
 
 
-@pytest.mark.parametrize(("name", "content"), [("t.parquet", b"PAR1 cut short"), ("t.arff", ARFF[:-12])])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.parquet", b"PAR1 cut short"),
+        ("t.arff", ARFF[:-12]),
+        *[(name, SAME_AS_CLEAN[name][:-20]) for name in ("rows.csv.gz", "rows.arff.xz", "sheets.xlsx")],
+    ],
+    ids=range(5),
+)
 def test_truncated_files(name, content, tmp_path):
     with pytest.raises(OddlError, match=f"{name}.*cut short"):
         read(written(tmp_path, content, name))
@@ -104,7 +178,14 @@ def test_an_ambiguous_decimal_mark_can_be_stated(tmp_path):
 
 @pytest.mark.parametrize(
     ("texts", "labels"),
-    [("1000 -5 1000.0", [1000, -5, 1000]), ("007 7 007", ["007", "7", "007"]), ("a A None", ["a", "A", "None"])],
+    [
+        ("1 NA 2 - null", [1, None, 2, None, None]),
+        ("True ? FALSE", [True, None, False]),
+        ("hi N/A None", ["hi", None, "None"]),
+        ("1000 -5 1000.0", [1000, -5, 1000]),
+        ("007 7 007", ["007", "7", "007"]),
+        ("a A None", ["a", "A", "None"]),
+    ],
 )
 def test_labels_come_back_as_written(texts, labels, tmp_path):
     assert read(written(tmp_path, "a,outcome\n" + "".join(f"0.5,{text}\n" for text in texts.split())))[1] == labels
@@ -117,8 +198,188 @@ def test_two_files_encode_as_their_join_and_columns_match_by_name(tmp_path):
     )
     whole, labels, _ = read(written(tmp_path, frame.to_csv(index=False)))
     first, first_labels, stream = read(written(tmp_path, frame[:3000].to_csv(index=False)))
-    second, second_labels, _ = read(
-        written(tmp_path, frame[3000:].iloc[:, ::-1].rename(columns=str.upper).to_csv()), stream.schema
-    )
+    later = frame[3000:].iloc[:, ::-1].rename(columns=str.upper)
+    second, second_labels, _ = read(written(tmp_path, later.to_csv(index=False)), stream.schema)
     np.testing.assert_array_equal(np.concatenate([first, second]), whole)
     assert first_labels + second_labels == labels and len(np.unique(whole[:, 1:], axis=0)) == 30
+
+
+def test_settings_say_how_a_file_is_written(tmp_path):
+    accented = CLEAN.replace("yes", "sí")
+    assert read(written(tmp_path, accented.encode("cp1252")), encoding="cp1252")[1] == ["sí", "no", "sí"]
+    bare = written(tmp_path, "1,5;7;a\n2,5;8;b\n")
+    assert read(bare, header=False, target="3")[0].tolist() == [[1.5, 7], [2.5, 8]]
+    with pytest.raises(OddlError, match=r"stream\.header=false"):
+        read(written(tmp_path, "1.5,7,a\n2.5,8,b\n"))
+    months = written(tmp_path, workbook(may=FRAME, june=FRAME[:2]), "t.xlsx")
+    assert read(months, sheet="June")[1] == ["yes", "no"]
+    with pytest.raises(OddlError, match=r"'may', 'june'.*stream\.sheet"):
+        read(months)
+
+
+def test_without_labels_a_saved_index_does_not_hide_the_header(tmp_path):
+    path = written(tmp_path, ",a,b\n0,1.5,2\n1,2.5,7\n")
+    assert np.concatenate([x for x, _ in stream_of(path, labelled=False, target="").read(0)]).tolist() == [
+        [1.5, 2],
+        [2.5, 7],
+    ]
+
+
+def test_day_and_month_are_settled_by_any_row_or_the_setting_and_never_guessed(tmp_path):
+    early = "when,outcome\n" + "05/01/2024 06:00,a\n" * 5001
+    friday = day(4, 4)[2:]
+    np.testing.assert_allclose(read(written(tmp_path, early + "13/01/2024,b\n"))[0][0, 2:], friday, atol=1e-6)
+    np.testing.assert_allclose(read(written(tmp_path, early), date_order="day_first")[0][0, 2:], friday, atol=1e-6)
+    with pytest.warns(UserWarning, match=r"line 2.*stream\.date_order"):
+        x = read(written(tmp_path, early))[0]
+    np.testing.assert_array_equal(x[0], [1, 0, *[np.nan] * 4])
+
+
+RANDOM = np.random.default_rng(0)
+GUESSES = {
+    "heat_index": (RANDOM.random(300), "number"),
+    "price_index": (RANDOM.permutation(10_000)[:300], "number"),
+    "day_sales": (RANDOM.integers(30_000, 50_000, 300), "number"),
+    "open": (RANDOM.random(300) > 0.5, "number"),
+    "orderId": (RANDOM.permutation(10_000)[:300], "unused"),
+    "n": (np.arange(300), "unused"),
+    "token": ([f"{i * 7919:x}z" for i in range(300)], "unused"),
+    "shop_id": (RANDOM.integers(40, size=300), "category"),
+    "area": ([f"{i:05}" for i in RANDOM.integers(9000, 11_000, 300)], "category"),
+    "region": (RANDOM.choice(["NA", "None"], 300), "category"),
+    "plan": (RANDOM.choice(["pay as you go, by card", "by the month, in advance"], 300), "category"),
+    "note": ([f"call {i} about the bill" for i in range(300)], "text"),
+    "备注": ([f"包裹{i}没有送到" for i in range(300)], "text"),
+    "created_at": (RANDOM.integers(1.6e9, 1.7e9, 300), "date"),
+    "opens": ([f"{i % 24}:30" for i in range(300)], "date"),
+}
+
+
+def kinds(stream):
+    return {column["name"]: column["kind"] for column in stream.schema.columns if column["name"]}
+
+
+def test_guesses_rest_on_values_and_can_be_overruled(tmp_path):
+    frame = pd.DataFrame({name: values for name, (values, _) in GUESSES.items()}).assign(outcome="a")
+    path = written(tmp_path, frame.to_csv(index=False))
+    assert kinds(stream_of(path)) == {name: kind for name, (_, kind) in GUESSES.items()}
+    chosen = kinds(
+        stream_of(path, numeric="N,area", text="plan", dates="day_sales", categorical="token", ignore="note")
+    )
+    expected = {
+        "n": "number",
+        "area": "number",
+        "plan": "text",
+        "day_sales": "date",
+        "token": "category",
+        "note": "unused",
+    }
+    assert chosen.items() >= expected.items()
+    with pytest.raises(OddlError, match="in both"):
+        stream_of(path, numeric="area", text="area")
+
+
+def test_parquet_keeps_the_types_of_a_frame(tmp_path):
+    frame = pd.DataFrame(
+        {"grade": pd.Categorical([3, 1]), "wait": pd.to_timedelta([90, None], "s"), "tags": [[1], [2]]}
+    )
+    x, _, stream = read(written(tmp_path, frame.assign(outcome=[1, 2]).to_parquet(), "t.parquet"))
+    assert kinds(stream) == {"grade": "category", "wait": "number", "tags": "unused"}
+    np.testing.assert_array_equal(x, [[*ONE_HOT[0], 90], [*ONE_HOT[1], np.nan]])
+
+
+def test_thousands_of_categories_stay_apart(tmp_path):
+    shops = np.random.default_rng(0).integers(3000, size=6000)
+    x = read(written(tmp_path, "shop,outcome\n" + "".join(f"s{shop},a\n" for shop in shops)))[0]
+    assert len({row.tobytes() for row in x}) == len(set(shops))
+
+
+def test_sparse_rows_with_any_vocabulary_have_a_bounded_schema(tmp_path):
+    lines = [
+        json.dumps({"load": 0.5, "outcome": "a"} | {f"w{20 * row + i}": 1 for i in range(20)}) for row in range(1000)
+    ]
+    x, _, stream = read(written(tmp_path, "\n".join(lines), "t.jsonl"))
+    assert x.shape == (1000, 1025) and len(json.dumps(stream.schema.columns)) < 20_000
+    assert (x[:, 0] == 0.5).all() and (np.count_nonzero(x, axis=1) > 15).all()
+
+
+def test_a_column_that_fills_late_is_judged_by_its_values(tmp_path):
+    rows = [{"a": 0.5, "outcome": "x"}] * 5100 + [{"a": 0.5, "site": "north", "outcome": "x"}]
+    assert kinds(stream_of(written(tmp_path, pd.DataFrame(rows).to_csv(index=False))))["site"] == "category"
+    assert kinds(stream_of(written(tmp_path, "\n".join(map(json.dumps, rows)), "t.jsonl")))["site"] == "category"
+
+
+@pytest.mark.parametrize(
+    ("content", "changes", "message"),
+    [
+        (CLEAN, {}, "already learned"),
+        (CLEAN.replace("id,", "weight,"), {}, "not used.*'weight'"),
+        (CLEAN.replace("price", "cost"), {}, "absent.*'price'"),
+        (CLEAN + "1,,,,,no\n", {}, "line 5: the row has no value"),
+        (CLEAN + "Total,,1.25,1243,,\n", {}, "line 5.*totals"),
+        (CLEAN.replace("2024-01-06", "soon"), {}, "line 3.*'soon'.*no date"),
+        (CLEAN, {"categorical": "size"}, "cannot change the column 'size'"),
+        (CLEAN, {"ignore": "sise"}, "names no column.*'sise'"),
+        ("", {}, "no rows"),
+        (CLEAN.split("\n")[0], {}, "no rows"),
+    ],
+    ids=range(10),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_continued_run_warns(content, changes, message, tmp_path):
+    schema = stream_of(written(tmp_path, CLEAN)).schema
+    with pytest.warns(UserWarning, match=message):
+        stream = stream_of(written(tmp_path, content, "next.csv"), schema, **changes)
+    assert sum(len(y) for _, y in stream.read(0)) == stream.length == max(content.count("\n") - 1, 0)
+    assert stream.schema.labels == ["yes", "no"] and stream.schema.shape == schema.shape
+
+
+def test_a_continued_run_ignores_a_feature_but_cannot_make_it_the_target(tmp_path):
+    schema = stream_of(written(tmp_path, CLEAN)).schema
+    later = written(tmp_path, CLEAN.replace("1200", "broken"))
+    with pytest.warns(UserWarning, match="'size'.*read as missing"):
+        assert np.isnan(read(later, schema, ignore="Size")[0][:, 17]).all()
+    with pytest.raises(OddlError, match="'colour' as a feature"):
+        stream_of(later, schema, target="Colour")
+
+
+def test_doubtful_targets_are_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="quantity"):
+        stream_of(written(tmp_path, "a,outcome\n" + "".join(f"0.5,{age}\n" for age in range(18, 60))))
+    with pytest.warns(UserWarning, match="'NA' is read as a class"):
+        stream_of(written(tmp_path, "a,outcome\n0.5,EU\n0.5,NA\n"))
+
+
+def test_a_format_1_schema_keeps_its_encoding(tmp_path):
+    columns = [
+        {"name": "size", "kind": "number"},
+        {"name": "site", "kind": "category", "values": list("abcdefghijklmno")},
+    ]
+    schema = Schema(["True", "False"], [17], columns=columns, target="outcome")
+    rows = "site,size,outcome\nB,1,true\nNA,2,FALSE\nStraße,3,True\nzeta,4,True\n"
+    x, labels, stream = read(written(tmp_path, rows), schema)
+    bits = np.unpackbits(np.frombuffer(hashlib.sha256(b"zeta").digest(), np.uint8))[:16]
+    np.testing.assert_array_equal(x[:, 1:], [ONE_HOT[1], 0 * ONE_HOT[0], ONE_HOT[15], bits / 2 - 0.25])
+    assert labels == ["True", "False", "True", "True"] and stream.schema.columns[1]["values"][-1] == "straße"
+    assert Vocabulary(schema.labels).encode([False, None, pd.NA, np.nan], "y").tolist() == [1, -1, -1, -1]
+
+
+def test_a_text_encoder_can_take_the_place_of_hashing():
+    columns = [{"name": "note", "kind": "text", "width": 2, "encoder": "lengths"}]
+    encoder = Encoder(columns, text_encoders={"lengths": lambda texts: np.array([[len(text), 1] for text in texts])})
+    assert encoder.encode(from_rows([{"note": "Hi there"}, {"note": None}]), extend=False).tolist() == [[8, 1], [0, 1]]
+
+
+def test_inspect_says_what_each_column_becomes_and_why(tmp_path):
+    path = written(tmp_path, CLEAN + "13,2024-01-08,1,1,red,\n")
+    lines = [" ".join(line.split()) for line in inspect(settings(path)).splitlines()]
+    assert lines[0].endswith("4 rows, 24 features")
+    assert lines[1] == "label 'outcome': 2 classes ('yes', 'no'), 1 rows without one"
+    assert "id left out it is named like an id, and its whole numbers never repeat 7, 9, 12" in lines
+    assert "colour category 16 its values are words or codes red, blue, red" in lines
+    assert "stream.categorical" in lines[-1]
+    assert "no label column" in inspect(settings(path, target=""))
+    schema = stream_of(path).schema
+    with pytest.warns(UserWarning):
+        text = " ".join(inspect(settings(written(tmp_path, "Size,new\n1,2\n"), target=""), schema).split())
+    assert "Size number 1" in text and "new left out" in text and "price missing 1" in text

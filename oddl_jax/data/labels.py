@@ -4,19 +4,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from oddl_jax.errors import OddlError
 
 MOST_CLASSES = 1024
+UNLABELLED = -1
 FIRST_CLASS_CAPACITY = 4  # whatever the file holds: the learner makes room as classes arrive
 
 
 def _plain(value: Any, where: str) -> Any:
-    """A label as a JSON value."""
+    """A label as a JSON value, or None if it is missing."""
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
-    if value is None or value != value:
-        raise OddlError(f"{where}: the label is missing")
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return None
     if isinstance(value, float):
         if not value.is_integer():
             raise OddlError(f"{where}: the label {value} makes the target continuous, and only classes can be learned")
@@ -34,7 +36,10 @@ class Vocabulary:
     def encode(
         self, values: Any, source: str, places: Sequence[int] | None = None, *, extend: bool = True
     ) -> np.ndarray:
-        """Class numbers. A new label gets the next one, or -1 without `extend`. `places` name rows in errors."""
+        """Class numbers. A new label gets the next one, or -1 without `extend`. None, NaN and NA get -1.
+
+        `places` name rows in errors.
+        """
         values = [value.item() if isinstance(value, np.generic) else value for value in np.asarray(values, object)]
         numbers = np.empty(len(values), np.int32)
         for row, value in enumerate(values):
@@ -46,8 +51,12 @@ class Vocabulary:
 
     def _number(self, value: Any, where: str, extend: bool) -> int:
         label = _plain(value, where)
+        if label is None:
+            return UNLABELLED
+        if self.labels and isinstance(label, str) != isinstance(self.labels[0], str):
+            label = self._as_known(label)
         if label in self._numbers or not extend:
-            return self._numbers.get(label, -1)
+            return self._numbers.get(label, UNLABELLED)
         if len(self.labels) == MOST_CLASSES:
             raise OddlError(
                 f"{where}: more than {MOST_CLASSES:,} classes, the limit. Is the target an id or a measurement?"
@@ -57,3 +66,8 @@ class Vocabulary:
         self._numbers[label] = len(self.labels)
         self.labels.append(label)
         return len(self.labels) - 1
+
+    def _as_known(self, label: Any) -> Any:
+        """The known label that is written like this one, as True is like "true" and 1 like "1"; or else itself."""
+        text = str(label).strip().casefold()
+        return next((known for known in self.labels if str(known).casefold() == text), label)

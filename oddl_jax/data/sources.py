@@ -2,15 +2,15 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from oddl_jax.data import custom, drift_sets, edits, image_sets, orders, own_orders
 from oddl_jax.data.stream import Schema, Stream
-from oddl_jax.data.table_files import is_table
-from oddl_jax.data.tables import Table, open_table
+from oddl_jax.data.tables import Table, is_table, open_table
 from oddl_jax.errors import OddlError
 from oddl_jax.files import PathLike, local_path
 from oddl_jax.settings import StreamSettings
@@ -108,15 +108,19 @@ def _image_benchmark(settings: StreamSettings, seed: int, data_dir: Path, shuffl
 
 
 def read_inputs(
-    settings: StreamSettings, data_dir: Path, schema: Schema
-) -> Iterator[tuple[np.ndarray, list[str] | None]]:
-    """Chunks of rows to predict, with their file names if they have any. Of two splits, the test one is read."""
+    settings: StreamSettings, data_dir: Path, schema: Schema, keep: Sequence[str] = ()
+) -> Iterator[tuple[np.ndarray, dict[str, Sequence[Any]]]]:
+    """Chunks of rows to predict, with a table's `keep` columns or the names of image files.
+
+    Of two splits, the test one is read.
+    """
     if is_table(settings.path):
-        table = Table(settings, schema)
-        yield from ((table.features(chunk, extend=False), None) for chunk in table.chunks())
+        yield from Table(settings, schema, keep).inputs(keep)
         return
-    if any(column["kind"] == "category" for column in schema.columns or []):
-        raise OddlError(f"{settings.path}: the model was trained on a table with categories, so it needs a table")
+    if keep:
+        raise OddlError(f"{settings.path}: --keep names a table's columns, and this is no table")
+    if any(column["kind"] not in ("number", "unused", "history") for column in schema.columns or []):
+        raise OddlError(f"{settings.path}: the model was trained on a table of more than numbers, so it needs a table")
     split = custom.open_splits(settings.path, data_dir, settings, schema)[-1]
     for places in split.places():
-        yield split.rows(places, schema), [split.files[i] for i in places] if split.files else None
+        yield split.rows(places, schema), {"file": [split.files[i] for i in places]} if split.files else {}

@@ -1,18 +1,19 @@
 """The river interface. river itself is optional."""
 
-import copy
-import dataclasses
 import importlib.util
-import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from oddl_jax import model
-from oddl_jax.data import cells, tables
+from oddl_jax.data.tables import chunks, dates, layout, targets
+from oddl_jax.data.tables.cells import Notation, is_missing
+from oddl_jax.data.tables.chunks import Chunk
+from oddl_jax.data.tables.encoder import Encoder, quoted
+from oddl_jax.data.tables.recent import RecentRows, same_features
 from oddl_jax.errors import OddlError
 from oddl_jax.files import PathLike
 from oddl_jax.presets import get_config, resolve_method
@@ -21,76 +22,58 @@ Base: Any = importlib.import_module("river.base").Classifier if importlib.util.f
 Row = Mapping[Any, Any]
 
 
-def _records(X: Any) -> list[Row]:
-    return list(pd.DataFrame(X).to_dict("records"))
-
-
-def _columns(rows: list[Row]) -> list[dict[str, Any]]:
-    """Text is a category and a date is left out. Names are sorted, so a dict's order is of no account."""
-    columns: list[dict[str, Any]] = []
-    for name in sorted({name for row in rows for name in row}, key=str):
-        first = next((row[name] for row in rows if not pd.isna(row.get(name))), 0.0)
-        if isinstance(first, str):
-            columns.append({"name": str(name), "kind": "category", "values": []})
-        elif isinstance(first, numbers.Number | np.bool_):
-            columns.append({"name": str(name), "kind": "number"})
-    return columns
-
-
-def _encode(rows: list[Row], columns: list[dict[str, Any]], extend: bool) -> np.ndarray:
-    named, blocks = [{str(name): value for name, value in row.items()} for row in rows], []
-    for column in columns:
-        values = [None if pd.isna(value := row.get(column["name"])) else value for row in named]
-        if column["kind"] == "category":
-            texts = [cells.tidy_one("" if value is None else str(value)) for value in values]
-            blocks.append(cells.encode_categories(texts, column["values"], extend))
-            continue
-        try:
-            blocks.append(np.array(values, float)[:, None])
-        except (TypeError, ValueError) as error:
-            raise OddlError(f"the feature {column['name']!r} must be a number: {error}") from None
-    return np.concatenate(blocks, 1)
+def _label_list(y: Any) -> list[Any]:
+    if getattr(y, "ndim", 1) == 1:
+        return list(y)
+    if y.shape[1:] != (1,):
+        raise OddlError(f"y must be one column of labels, and its shape is {y.shape}")
+    return np.asarray(y, object)[:, 0].tolist()
 
 
 class DriftClassifier(Base):
     """Learns rows of named features one at a time, under concept drift.
 
-    The first rows learned fix the features. One that is absent or NaN later is a missing value.
-    `settings` are changes to the `drift` config.
+    Values are read as in a table's file. A feature may first appear late, and rows may be sparse: when the
+    features change, the model is learned again from the last 2,000 rows. A loaded model keeps its features.
+    A row whose label is None, NaN or empty is not learned. `settings` are changes to the `drift` config.
     """
 
     def __init__(self, method: str = "mdl_mixture", settings: Mapping[str, Any] | None = None) -> None:
-        self.method, self.settings = method, settings
+        self.method = method
+        self.settings = settings
         self._model: model.Model | None = None
-        self._met: set[str] = set()
+        self._encoder: Encoder | None = None
+        self._recent: RecentRows | None = RecentRows()  # None once the features are fixed
 
     @property
     def _multiclass(self) -> bool:
         return True
 
     def learn_one(self, x: Row, y: Any) -> None:
-        self._learn([x], [y])
+        self._learn(chunks.from_record(x), [y])
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """Empty before anything has been learned."""
         if self._model is None:
             return {}
-        return dict(zip(self._model.labels, self._probabilities([x], chunk=1)[0].tolist(), strict=True))
+        probabilities = self._probabilities(chunks.from_record(x), at_once=1)
+        return dict(zip(self._model.labels, probabilities[0].tolist(), strict=True))
 
     def predict_one(self, x: Row) -> Any:
         probabilities = self.predict_proba_one(x)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
     def learn_many(self, X: Any, y: Any) -> None:
-        """The rows of a DataFrame or array, in order. Far faster than `learn_one` on each."""
-        self._learn(_records(X), list(y))
+        """The rows of a DataFrame, an array or a list of dicts, in order. Far faster than `learn_one` on each."""
+        self._learn(chunks.from_rows(X), _label_list(y))
 
     def predict_proba_many(self, X: Any) -> pd.DataFrame:
         """Each row as if it were the next of the stream."""
-        index = pd.DataFrame(X).index
-        if self._model is None or not len(index):
+        chunk = chunks.from_rows(X)
+        index = X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(len(chunk))
+        if self._model is None or not len(chunk):
             return pd.DataFrame(index=index)
-        return pd.DataFrame(self._probabilities(_records(X), chunk=50), index, self._model.labels)
+        return pd.DataFrame(self._probabilities(chunk, at_once=50), index, self._model.labels)
 
     def predict_many(self, X: Any) -> pd.Series:
         probabilities = self.predict_proba_many(X)
@@ -108,28 +91,81 @@ class DriftClassifier(Base):
         loaded = model.load(path)
         if loaded.config.stream.order != "drift" or loaded._schema.columns is None:
             raise OddlError(f"{path} does not hold a drift model of a table")
-        estimator = cls(loaded.config.method)
-        estimator._model, estimator._met = loaded, {column["name"] for column in loaded._schema.columns}
+        defaults = get_config("drift").flat()
+        of_the_run = ("name", "method", "stream.path", "stream.dataset", "stream.target")
+        changes = {
+            key: value
+            for key, value in loaded.config.flat().items()
+            if value != defaults.get(key) and key not in of_the_run
+        }
+        estimator = cls(loaded.config.method, changes or None)
+        estimator._model = loaded
+        estimator._encoder = Encoder(loaded._schema.columns, others=list(filter(None, [loaded._schema.target])))
+        estimator._recent = None
         return estimator
 
-    def _probabilities(self, rows: list[Row], chunk: int) -> np.ndarray:
-        assert self._model is not None
-        return self._model._probabilities(_encode(rows, self._model._schema.columns or [], extend=False), chunk)
+    def _probabilities(self, chunk: Chunk, at_once: int) -> np.ndarray:
+        assert self._model is not None and self._encoder is not None
+        self._encoder.warn_of_columns(chunk, new_ones=self._recent is None)
+        return self._model._probabilities(self._encoder.encode(chunk, extend=False), at_once)
 
-    def _learn(self, rows: list[Row], labels: list[Any]) -> None:
-        if not rows and not labels:
+    def _learn(self, chunk: Chunk, labels: list[Any]) -> None:
+        """Bad input leaves the estimator as it was."""
+        if len(chunk) != len(labels):
+            raise OddlError(f"{len(chunk)} rows and {len(labels)} labels")
+        chunk, labels = self._labelled(chunk, labels)
+        if not labels:
             return
-        learning = self._model
-        if learning is None:
-            config = resolve_method(get_config("drift", {**(self.settings or {}), "method": self.method}))
-            learning = model.Model._start(config, tables.table_schema(_columns(rows), "", "the first rows"))
-        columns = copy.deepcopy(learning._schema.columns or [])
-        learning._learn(_encode(rows, columns, extend=True), labels)
-        learning._schema = dataclasses.replace(learning._schema, columns=columns)
-        names = {str(name) for row in rows for name in row}
-        if unused := names - self._met - {column["name"] for column in columns}:
+        recent = self._recent
+        widening = bool(recent and self._encoder and recent.lacks_room(self._encoder, chunk))
+        reviewing = recent and (widening or self._encoder is None or recent.review_is_due(len(chunk)))
+        if not (reviewing and self._relearn(chunk, labels, widening)):
+            assert self._model is not None and self._encoder is not None
+            self._encoder.warn_of_columns(chunk)
+            with self._encoder.undoing_on_error():
+                _settle_date_orders(self._encoder, chunk)
+                self._model._learn(self._encoder.encode(chunk, extend=True), labels)
+        if recent:
+            recent.add(chunk, labels)
+            recent.widenings += widening
+
+    def _labelled(self, chunk: Chunk, labels: list[Any]) -> tuple[Chunk, list[Any]]:
+        """Without the rows that have no label."""
+        if not any(map(is_missing, labels)):
+            return chunk, labels
+        known = self._model.labels if self._model else []
+        words = targets.are_words([*known, *labels], Notation())
+        rows = [row for row, label in enumerate(labels) if not targets.is_unlabelled(label, known, words)]
+        return chunks.take_rows(chunk, rows), [labels[row] for row in rows]
+
+    def _relearn(self, chunk: Chunk, labels: Sequence[Any], widening: bool) -> bool:
+        """Guesses the columns afresh. If they differ, starts a model on the recent rows and these, and is true."""
+        assert self._recent is not None
+        config = resolve_method(get_config("drift", {**(self.settings or {}), "method": self.method}))
+        entries, guesses = self._recent.lay_out(chunk, config.stream, self._encoder, widening)
+        if self._encoder and same_features(self._encoder.entries, entries):
+            self._encoder.revise(entries)
+            return False
+        learning = model.Model._start(config, layout.table_schema(entries, "", "X"))
+        encoder = Encoder(entries)
+        batches = [*self._recent.batches, (chunk, labels)]
+        rows = np.concatenate([encoder.encode(some, extend=True) for some, _ in batches])
+        learning._learn(rows, [label for _, some in batches for label in some])
+        for name, guess in guesses.items():
+            if guess.kind == "unused" and not layout.chosen_setting(config.stream, name, guesses):
+                warnings.warn(f"the feature {name!r} is left out: {guess.reason}", stacklevel=4)
+        if self._recent.seen > self._recent.kept:
             warnings.warn(
-                f"not used, being dates or absent from the first rows: {', '.join(sorted(unused))}",
-                stacklevel=3,
+                f"there are new features among {quoted(chunk.names)}, so the model starts again from its last "
+                f"{self._recent.kept:,} rows",
+                stacklevel=4,
             )
-        self._model, self._met = learning, self._met | names
+        self._model = learning
+        self._encoder = encoder
+        return True
+
+
+def _settle_date_orders(encoder: Encoder, chunk: Chunk) -> None:
+    for entry in encoder.entries:
+        if entry["kind"] == "date" and not entry["order"] and (column := chunk.find(entry["name"])):
+            entry["order"] = dates.order_of(column.listed())

@@ -1,0 +1,87 @@
+"""The text of `oddl inspect`: what each column of a table would become, and why. It does not start JAX."""
+
+from typing import Any
+
+from oddl_jax.data.labels import UNLABELLED
+from oddl_jax.data.stream import Schema, Stream
+from oddl_jax.data.tables import Table, is_table
+from oddl_jax.data.tables.cells import name_key
+from oddl_jax.data.tables.encoder import NAMED_KINDS, Entry, quoted, width_of
+from oddl_jax.data.tables.guesses import Guess
+from oddl_jax.data.tables.table import stream_of
+from oddl_jax.errors import OddlError
+from oddl_jax.settings import StreamSettings
+
+MOST_SPARSE_LINES = 10
+_BECOMES = {"unused": "left out"}
+_OVERRULING = (
+    "To overrule a guess, list columns in --set=stream.numeric=a,b or in stream.categorical, stream.text, "
+    "stream.dates or stream.ignore. Name the label with --target."
+)
+
+
+def inspect(settings: StreamSettings, schema: Schema | None = None) -> str:
+    """Reads the whole table as training would, so it gives the same warnings and errors. `schema` is a model's."""
+    if not is_table(settings.path):
+        raise OddlError(f"{settings.path}: oddl inspect reads tables: CSV, TSV, JSON Lines, Parquet, ARFF or .xlsx")
+    table = Table(settings, schema, target_optional=True)
+    stream = stream_of(table)
+    lines = [("column", "becomes", "features", "why", "first values"), *_column_lines(table, schema is not None)]
+    widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+    grid = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+    summary = f"{settings.path}: {stream.length:,} rows, {stream.spec.size:,} features"
+    advice = "A model keeps the columns that it was trained with." if schema else _OVERRULING
+    return "\n".join([summary, _label_line(stream), "", *grid, "", advice])
+
+
+def _label_line(stream: Stream) -> str:
+    if not stream.schema.target:
+        return "no label column"
+    unlabelled = sum(int((y == UNLABELLED).sum()) for _, y in stream.read(0))
+    labels = stream.schema.labels
+    classes = f"{len(labels):,} classes ({quoted(map(str, labels))})"
+    return f"label {stream.schema.target!r}: {classes}, {unlabelled:,} rows without one"
+
+
+def _column_lines(table: Table, stored: bool) -> list[tuple[str, ...]]:
+    entries = {entry["name"]: entry for entry in table.entries if entry["kind"] in (*NAMED_KINDS, "unused")}
+    lines: list[tuple[str, ...]] = []
+    met = set()
+    sparse = 0
+    for column in table.sample.columns:
+        entry = _entry_of(column.name, entries)
+        met.add(entry.get("name"))
+        guess = _stored_guess(entry, table) if stored else table.guesses.get(column.name)
+        is_target = table.schema.target and not entry and name_key(column.name) == name_key(table.schema.target)
+        if guess is None or is_target:
+            guess = Guess("label" if table.schema.target else "unused", "it is the target")
+        sparse += guess.kind == "sparse"
+        if guess.kind != "sparse" or sparse <= MOST_SPARSE_LINES:
+            features = str(width_of(entry)) if entry and guess.kind != "unused" else ""
+            kind = _BECOMES.get(guess.kind, guess.kind)
+            lines.append((_shown(column.name), kind, features, guess.reason, ", ".join(map(_shown, column.values[:3]))))
+    if sparse > MOST_SPARSE_LINES:
+        lines.append((f"{sparse - MOST_SPARSE_LINES:,} more", "sparse", "", "", ""))
+    for name, entry in entries.items():
+        if name not in met and entry["kind"] != "unused":
+            lines.append((_shown(name), "missing", str(width_of(entry)), "the model has it, and the file does not", ""))
+    return lines
+
+
+def _entry_of(name: str, entries: dict[str, Entry]) -> Entry:
+    return entries.get(name) or next((entries[other] for other in entries if name_key(other) == name_key(name)), {})
+
+
+def _stored_guess(entry: Entry, table: Table) -> Guess:
+    if entry.get("ignored"):
+        return Guess("unused", "stream.ignore says so")
+    if entry:
+        return Guess(entry["kind"], "the model was trained so")
+    if table.encoder.sparse:
+        return Guess("sparse", "the model takes any other column as a sparse feature")
+    return Guess("unused", "the model was not trained on it")
+
+
+def _shown(value: Any) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in str(value).strip())
+    return text if len(text) <= 24 else text[:21] + "..."

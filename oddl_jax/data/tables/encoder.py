@@ -1,0 +1,294 @@
+"""The one encoder from chunks to a learner's rows.
+
+A schema's `columns` are JSON objects with a `name` and a `kind`. Those with features come in the order of the row.
+
+| kind     | features | other keys                                                                          |
+|----------|----------|-------------------------------------------------------------------------------------|
+| number   | 1        | `unit`, written after each value; `decimal`, `grouped`: of values that came as text |
+| category | `width`  | `values`: those with a feature of their own                                         |
+| date     | 6        | `order` of day and month, if known                                                  |
+| text     | `width`  | `encoder`: "hashed", or the name of a `TextEncoder`                                 |
+| sparse   | `width`  | `values`. It has no name, and takes every column that the schema does not name      |
+| unused   | 0        | a column that was met and left out                                                  |
+| history  | 0        | `learned`: the fingerprints of the files learned so far. It has no name             |
+
+A column marked `ignored` keeps its features, and is read as missing. One marked `empty` had no value to judge it by.
+"""
+
+import contextlib
+import math
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.data.arrays import LARGEST_VALUE
+from oddl_jax.data.stream import Schema
+from oddl_jax.data.tables import cells, dates, format1, hashing
+from oddl_jax.data.tables.cells import Notation, name_key
+from oddl_jax.data.tables.chunks import Chunk, Column
+from oddl_jax.errors import OddlError
+
+Entry = dict[str, Any]  # one of a schema's columns
+NAMED_KINDS = ("number", "category", "date", "text")
+CATEGORY_HASHES = 3
+MOST_WARNINGS = 100
+_FIXED_WIDTHS = {"number": 1, "category": format1.WIDTH, "date": len(dates.FEATURES)}
+
+
+def width_of(entry: Entry) -> int:
+    return entry.get("width", _FIXED_WIDTHS.get(entry["kind"], 0))
+
+
+def feature_names(schema: Schema) -> list[str]:
+    """For each feature of a learner's row, the column that it comes from. Empty if the data was no table."""
+    names: list[str] = []
+    for entry in schema.columns or []:
+        if entry["kind"] == "sparse":
+            names += entry["values"] + ["sparse features"] * (entry["width"] - len(entry["values"]))
+        else:
+            names += [entry["name"]] * width_of(entry)
+    return names
+
+
+def quoted(names: Iterable[str]) -> str:
+    listed = [repr(name[:40]) for name in names]
+    return ", ".join(listed[:10]) + (f" and {len(listed) - 10:,} more" if len(listed) > 10 else "")
+
+
+class Encoder:
+    """Encodes under `entries`, and with `extend` adds to their `values`.
+
+    `notation` is that of the file at hand. Without one, each column's own is used, and text that is no number is
+    warned of instead of refused: a stream of dicts cannot be checked beforehand. `others` name columns that are
+    known to be no features.
+    """
+
+    def __init__(
+        self,
+        entries: list[Entry],
+        notation: Notation | None = None,
+        others: Collection[str] = (),
+        text_encoders: Mapping[str, hashing.TextEncoder] | None = None,
+    ) -> None:
+        self.entries = entries
+        self._notation = notation
+        self._text_encoders = dict(text_encoders or {})
+        self._warned: set[tuple[str, str]] = set()
+        self._others = {name_key(name) for name in others}
+        self._features: dict[str, tuple[Entry, slice]] = {}
+        self._slots: dict[str, hashing.Slots] = {}
+        self.sparse: hashing.Slots | None = None
+        self._sparse_start = 0
+        blanks: list[float] = []
+        for entry in entries:
+            place = slice(len(blanks), len(blanks) + width_of(entry))
+            blanks += [math.nan if entry["kind"] in ("number", "date") else 0.0] * width_of(entry)
+            self._register(entry, place)
+        self._blank = np.array([blanks], np.float32)
+
+    def _register(self, entry: Entry, place: slice) -> None:
+        name = entry["name"]
+        if entry["kind"] == "unused" or entry.get("ignored"):
+            self._others.add(name_key(name))
+        elif entry["kind"] in NAMED_KINDS:
+            self._features[name] = entry, place
+        elif entry["kind"] == "sparse":
+            self.sparse = hashing.Slots(entry["values"], entry["width"], 1)
+            self._sparse_start = place.start
+        if entry["kind"] == "category" and "width" in entry:
+            self._slots[name] = hashing.Slots(entry["values"], entry["width"], CATEGORY_HASHES)
+        elif entry["kind"] == "category":
+            self._slots[name] = format1.Format1Slots(entry["values"])
+
+    def match(self, chunk: Chunk) -> tuple[dict[str, Column], list[Column]]:
+        """The chunk's columns by the features that they are, and those that the schema does not name."""
+        matched: dict[str, Column] = {}
+        unknown = []
+        for column in chunk.columns:
+            if column.name in matched:
+                chunk.find(column.name)  # refuses the two of them
+            elif column.name in self._features:
+                matched[column.name] = column
+            else:
+                unknown.append(column)
+        if unknown and len(matched) < len(self._features):
+            absent = {name_key(name): name for name in self._features if name not in matched}
+            respelled = [column for column in unknown if name_key(column.name) in absent]
+            for column in respelled:
+                name = absent[name_key(column.name)]
+                matched[name] = chunk.find(name) or column
+            unknown = [column for column in unknown if name_key(column.name) not in absent]
+        if self._others:
+            unknown = [column for column in unknown if name_key(column.name) not in self._others]
+        return matched, unknown
+
+    def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
+        """(N, features)."""
+        matched, unknown = self.match(chunk)
+        x = self._blank.repeat(len(chunk), 0)
+        for name, column in matched.items():
+            self._write(x, chunk, column, name, extend)
+        if unknown and self.sparse:
+            self._write_sparse(x, chunk, unknown, extend)
+        return x
+
+    @contextlib.contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        """Takes back the values that `encode` added to the schema, if their rows are refused."""
+        growing = [*self._slots.values(), *filter(None, [self.sparse])]
+        counts = [len(slots.keys) for slots in growing]
+        try:
+            yield
+        except OddlError:
+            for slots, count in zip(growing, counts, strict=True):
+                slots.truncate(count)
+            raise
+
+    def revise(self, entries: list[Entry]) -> None:
+        """Takes what is new from `entries`, which give each column the same features as now."""
+        for entry in entries:
+            if entry["kind"] == "unused" and name_key(entry["name"]) not in self._others:
+                self.entries.append(entry)
+                self._others.add(name_key(entry["name"]))
+            elif entry["kind"] == "number" and entry["name"] in self._features:
+                current = self._features[entry["name"]][0]
+                current.pop("empty", None)
+                current.update(entry)
+
+    def warn_of_columns(self, chunk: Chunk, new_ones: bool = True) -> None:
+        """Warns, once for each, of columns that are new or gone, and of rows with nothing that the model knows."""
+        matched, unknown = self.match(chunk)
+        known = [*matched.values(), *(unknown if self.sparse else [])]
+        if known and unknown and new_ones and not self.sparse:
+            cause = "these columns are not used, since the model was not trained on them"
+            self._warn(chunk.source, cause, [column.name for column in unknown])
+        if known and len(matched) < len(self._features):
+            gone = [name for name in self._features if name not in matched]
+            self._warn(chunk.source, "these columns of the model are absent, and are read as missing", gone)
+        row = _first_bare_row(known, len(chunk))
+        if row is not None:
+            where = f"{chunk.source} {chunk.unit} {chunk.places[row]}"
+            self._warn(where, "the row has no value for any feature that the model knows. It has", chunk.names or [""])
+
+    def _warn(self, where: str, cause: str, names: list[str]) -> None:
+        fresh = [name for name in names if (cause, name) not in self._warned]
+        if fresh and len(self._warned) < MOST_WARNINGS * (1 + len(self._features)):
+            self._warned.update((cause, name) for name in fresh)
+            warnings.warn(f"{where}: {cause}: {quoted(fresh)}", stacklevel=2)
+
+    def _write(self, x: np.ndarray, chunk: Chunk, column: Column, name: str, extend: bool) -> None:
+        entry, place = self._features[name]
+        rows = slice(None) if column.rows is None else column.rows
+        if entry["kind"] == "number":
+            x[rows, place.start] = self._numbers(chunk, column, entry)
+        elif entry["kind"] == "category":
+            x[rows, place] = self._categories(column, self._slots[name], extend)
+        elif entry["kind"] == "date":
+            x[rows, place] = self._dates(chunk, column, entry)
+        else:
+            x[rows, place] = self._texts(column, entry)
+
+    def _numbers(self, chunk: Chunk, column: Column, entry: Entry) -> Any:
+        if len(column.values) == 1 and type(column.values[0]) is float and abs(column.values[0]) <= LARGEST_VALUE:
+            return column.values[0]  # the usual case of a single dict
+        notation = self._notation or Notation(entry.get("decimal", "."), entry.get("grouped", False))
+        plain = cells.plain_numbers(column.values, notation) if len(column.values) > 1 else None
+        if plain is not None and not (np.abs(plain) > LARGEST_VALUE).any():
+            return plain
+        numbers = []
+        for position, value in enumerate(column.listed()):
+            number = cells.to_number(value, notation, entry.get("unit", ""))
+            if number is None:
+                self._refuse_number(chunk.where(column, position), value, entry, notation)
+                number = math.nan
+            numbers.append(_within_limit(number, chunk, column, position))
+        return numbers
+
+    def _refuse_number(self, where: str, value: Any, entry: Entry, notation: Notation) -> None:
+        shown = repr(str(value)[:40])
+        if self._notation:
+            raise OddlError(
+                f"{where}: {shown} is not a number with the decimal mark {notation.decimal!r}. Correct it, or set "
+                "stream.decimal, stream.categorical or stream.ignore"
+            )
+        if "decimal" not in entry and not entry.get("empty"):
+            raise OddlError(f"the feature {entry['name']!r} must be a number, not {shown}")
+        cause = "text that is no number is read as missing (see stream.decimal and stream.categorical) in"
+        self._warn(f"{where}: {shown}", cause, [entry["name"]])
+
+    def _categories(self, column: Column, slots: hashing.Slots, extend: bool) -> np.ndarray:
+        key_of = slots.key if isinstance(slots, format1.Format1Slots) else cells.category_key
+        block = np.zeros((len(column.values), slots.width), np.float32)
+        for row, value in enumerate(column.listed()):
+            key = key_of(value)
+            for feature, weight in slots.code(key, extend) if key else ():
+                block[row, feature] += weight
+        return block
+
+    def _dates(self, chunk: Chunk, column: Column, entry: Entry) -> list[tuple[float, ...]]:
+        block = []
+        for position, value in enumerate(column.listed()):
+            missing = cells.is_missing(value)
+            moment = None if missing else dates.to_moment(value, entry["order"])
+            block.append(dates.UNKNOWN if moment is None else dates.cycles(moment))
+            if moment is None and not missing:
+                cause = "what is no date, or has day and month the other way round, is read as missing in"
+                self._warn(f"{chunk.where(column, position)}: {str(value)[:40]!r}", cause, [column.name])
+            elif not entry["order"] and isinstance(value, str) and dates.needs_order(value):
+                cause = (
+                    "the day or the month could come first. Say which with --set=stream.date_order=day_first or "
+                    "month_first. Until then only the time of day is used in"
+                )
+                self._warn(f"{chunk.where(column, position)}: {value[:40]!r}", cause, [column.name])
+        return block
+
+    def _texts(self, column: Column, entry: Entry) -> np.ndarray:
+        texts = [str(value) if cells.category_key(value) else "" for value in column.listed()]
+        if entry["encoder"] == "hashed":
+            return hashing.hashed_words(texts, entry["width"])
+        if entry["encoder"] not in self._text_encoders:
+            raise OddlError(f"the column {entry['name']!r} needs the text encoder {entry['encoder']!r}")
+        return self._text_encoders[entry["encoder"]](texts)
+
+    def _write_sparse(self, x: np.ndarray, chunk: Chunk, columns: list[Column], extend: bool) -> None:
+        """A number is its column's feature. Any other value is a feature of its own. What is absent is zero."""
+        assert self.sparse is not None
+        found = []
+        for column in columns:
+            for position, value in enumerate(column.listed()):
+                row = position if column.rows is None else column.rows[position]
+                number = cells.to_number(value, self._notation or Notation())
+                if number is None:
+                    found.append((row, f"{column.name}={cells.category_key(value)}", 1.0))
+                elif abs(number) > 0:
+                    found.append((row, column.name, _within_limit(number, chunk, column, position)))
+        # In order, so that slots depend neither on how rows are cut into chunks nor on the order of a dict.
+        for row, key, number in sorted(found):
+            for feature, sign in self.sparse.code(key, extend):
+                x[row, self._sparse_start + feature] += sign * number
+
+
+def _within_limit(number: float, chunk: Chunk, column: Column, position: int) -> float:
+    if abs(number) > LARGEST_VALUE:
+        where = chunk.where(column, position)
+        raise OddlError(f"{where}: {number:g} is infinite or beyond the limit of {LARGEST_VALUE:g}")
+    return number
+
+
+def _first_bare_row(columns: list[Column], length: int) -> int | None:
+    """The first row in which none of the columns has a value."""
+    if length == 1:
+        return 0 if all(_is_blank(column.values[0]) for column in columns) else None
+    bare = set(range(length))
+    for column in columns:
+        values = zip(column.rows or range(length), column.listed(), strict=True)
+        bare -= {row for row, value in values if row in bare and not _is_blank(value)}
+        if not bare:
+            return None
+    return min(bare, default=None)
+
+
+def _is_blank(value: Any) -> bool:
+    return not value.strip() if isinstance(value, str) else cells.is_null(value)

@@ -1,0 +1,69 @@
+"""Any number of categories, words or feature names, in a fixed number of features."""
+
+import functools
+import hashlib
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from oddl_jax.data.tables.cells import tidy
+
+TextEncoder = Callable[[list[str]], np.ndarray]  # N texts -> (N, F)
+Code = tuple[tuple[int, float], ...]  # features and their values
+TEXT_WIDTH = 512
+# Chinese and Japanese are written without spaces, so each of their characters counts as a word.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}\x00-\x2f\x3a-\x40\x5b-\x60\x7b-\xbf\u2010-\u205e\u3000-\u303f]+")
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(tidy(text))
+
+
+@functools.lru_cache(maxsize=2**14)
+def hashed_code(key: str, width: int, count: int) -> Code:
+    """`count` features, with signs so that collisions cancel on average. Stored models depend on this hash."""
+    digest = hashlib.blake2b(key.encode("utf-8", "replace"), digest_size=4 * count).digest()
+    draws = [int.from_bytes(digest[start : start + 4], "little") for start in range(0, len(digest), 4)]
+    return tuple((draw // 2 % width, (-1) ** (draw % 2) / count**0.5) for draw in draws)
+
+
+def hashed_words(texts: list[str], width: int = TEXT_WIDTH) -> np.ndarray:
+    """A `TextEncoder`: which words each text has."""
+    features = np.zeros((len(texts), width), np.float32)
+    for row, text in enumerate(texts):
+        for word in set(words(text)):
+            ((feature, sign),) = hashed_code(word, width, 1)
+            features[row, feature] += sign
+    return features
+
+
+class Slots:
+    """The first `width` keys get a feature each, and are appended to `keys`. Later ones are hashed over them all."""
+
+    def __init__(self, keys: list[str], width: int, hashes: int) -> None:
+        self.keys = keys
+        self.width = width
+        self.hashes = hashes
+        self._codes: dict[str, Code] = {key: ((slot, 1.0),) for slot, key in enumerate(keys)}
+
+    @property
+    def full(self) -> bool:
+        return len(self.keys) == self.width
+
+    def code(self, key: str, extend: bool) -> Code:
+        """Nothing for a new key while there is room for it, unless `extend` gives it that room."""
+        if key in self._codes:
+            return self._codes[key]
+        if self.full:
+            return hashed_code(key, self.width, self.hashes)
+        if not extend:
+            return ()
+        self._codes[key] = ((len(self.keys), 1.0),)
+        self.keys.append(key)
+        return self._codes[key]
+
+    def truncate(self, count: int) -> None:
+        while len(self.keys) > count:
+            del self._codes[self.keys.pop()]

@@ -1,0 +1,111 @@
+"""A table's label column as class numbers."""
+
+import collections
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.data.labels import UNLABELLED, Vocabulary
+from oddl_jax.data.tables import cells
+from oddl_jax.data.tables.cells import Notation
+from oddl_jax.data.tables.chunks import Chunk
+
+MANY_CLASSES = 20
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?")
+
+
+def is_unlabelled(value: Any, known: Sequence[Any], words: bool) -> bool:
+    """Whether a row has no label. Where the classes are `words`, `NA` and `None` may be among them."""
+    if not isinstance(value, str):
+        return cells.is_null(value)
+    return cells.tidy(value) in (cells.BLANKS if words else cells.MISSING) and value.strip() not in known
+
+
+def are_words(labels: Sequence[Any], notation: Notation) -> bool:
+    return any(cells.to_number(label, notation) is None for label in labels)
+
+
+class Target:
+    """Reads the column `name`. Labels are text, whole numbers or booleans, as the known ones or the sample's are."""
+
+    def __init__(self, name: str, known: Sequence[Any], sampled: Sequence[Any], notation: Notation) -> None:
+        self.name = name
+        self.vocabulary = Vocabulary(known)
+        self._notation = notation
+        self._words = are_words(known or sampled, notation)
+        self._kind = type(known[0]) if known else self._sampled_kind(sampled)
+        self._spellings = {cells.tidy(label): label for label in known if isinstance(label, str)}
+
+    def _sampled_kind(self, sampled: Sequence[Any]) -> type:
+        texts = [cells.tidy(str(value)) for value in sampled if not cells.is_missing(value)]
+        if texts and all(text in cells.BOOLEANS for text in texts):
+            return bool
+        # A code with leading zeros is text: it must come back as it was written.
+        if self._words or any(re.match(r"0\d", text) or text in cells.BOOLEANS for text in texts):
+            return str
+        return int
+
+    def numbers(self, chunk: Chunk) -> np.ndarray:
+        column = chunk.find(self.name)
+        values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
+        read: dict[str, Any] = {}
+        labels = []
+        for value in values:
+            if isinstance(value, str) and value not in read:
+                read[value] = self._label(value)
+            labels.append(read[value] if isinstance(value, str) else self._label(value))
+        return self.vocabulary.encode(labels, f"{chunk.source}, column {self.name!r}, {chunk.unit}", chunk.places)
+
+    def _label(self, value: Any) -> Any:
+        if is_unlabelled(value, self.vocabulary.labels, self._words):
+            return None
+        if self._kind is str:
+            return self._text_label(value)
+        if not isinstance(value, str):
+            return int(value) if self._kind is int and isinstance(value, bool) else _typed(value, self._notation)
+        if re.fullmatch("-?[0-9]{1,100}", value.strip()):
+            return int(value)  # a float would round a long one
+        if self._kind is bool and cells.tidy(value) in cells.BOOLEANS:
+            return cells.BOOLEANS[cells.tidy(value)]
+        number = cells.to_number(value, self._notation)
+        return value.strip() if number is None else number
+
+    def _text_label(self, value: Any) -> str:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        text = (value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)).strip()
+        # `Yes` and `YES` are one class, but `a` and `A` may well be two.
+        if len(text) == 1 or text in self.vocabulary.labels:
+            return text
+        return self._spellings.setdefault(cells.tidy(text), text)
+
+
+def _typed(value: Any, notation: Notation) -> Any:
+    return value if isinstance(value, int | float) else cells.to_number(value, notation)
+
+
+def warn_of_total(chunk: Chunk, y: np.ndarray) -> None:
+    """`chunk` is the table's last."""
+    if len(chunk) and y[-1] == UNLABELLED:
+        last_row = (column.in_every_row(len(chunk))[-1] for column in chunk.columns)
+        if any(isinstance(value, str) and _TOTAL.fullmatch(cells.tidy(value)) for value in last_row):
+            where = f"{chunk.source} {chunk.unit} {chunk.places[-1]}"
+            warnings.warn(f"{where}: this looks like a row of totals. It is read as a row with no label", stacklevel=2)
+
+
+def warn_of_labels(where: str, counts: collections.Counter) -> None:
+    """`counts` are the rows of each label."""
+    if doubtful := [label for label in counts if isinstance(label, str) and cells.tidy(label) == "na"]:
+        warnings.warn(f"{where}: {doubtful[0]!r} is read as a class. Leave a cell empty for no label", stacklevel=2)
+    if len(counts) <= MANY_CLASSES or not all(isinstance(label, int) for label in counts):
+        return
+    numbered = min(counts) in (0, 1) and max(counts) - min(counts) < len(counts)
+    if not numbered or max(counts.values()) > 20 * min(counts.values()):
+        warnings.warn(
+            f"{where}: {len(counts):,} whole numbers from {min(counts)} to {max(counts)} look like a quantity. "
+            "Each is learned as a class of its own, in no order",
+            stacklevel=2,
+        )

@@ -1,0 +1,181 @@
+"""A table means the same as a file, a frame or dicts, and predictions come out in a form that can be used."""
+
+import copy
+import csv
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import oddl_jax
+from oddl_jax import DriftClassifier, OddlError
+from oddl_jax.cli.predictions import write_predictions
+from oddl_jax.data.tables import open_table
+from oddl_jax.estimators import drift
+from oddl_jax.settings import StreamSettings
+
+WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True, date_format="iso"),
+    "xlsx": lambda frame, path: frame.to_excel(path, index=False),
+}
+
+
+def random_table(seed, rows=60, text=True):
+    """Columns of every kind, with gaps, in a random order."""
+    rng = np.random.default_rng(seed)
+    columns = {
+        "load": pd.Series(rng.normal(0, 10.0 ** rng.integers(5), rows).round(4)),
+        "count": pd.Series(rng.integers(-5, 50, rows), dtype="Int64"),
+        "open": pd.Series(rng.random(rows) < 0.5, dtype="boolean"),
+        "region": pd.Series(rng.choice(["NA", "EU", "Süd", "a,b"], rows)),
+        "area": pd.Series(rng.choice(["01234", "00007", "99999"], rows)),
+        "shop_id": pd.Series(rng.integers(10, size=rows), dtype="Int64"),
+        "when": pd.Series(pd.to_datetime(rng.integers(1.6e9, 1.7e9, rows), unit="s")),
+    }
+    if text:
+        columns["note"] = pd.Series([" ".join(f"w{word}" for word in rng.integers(99, size=6)) for _ in range(rows)])
+    frame = pd.DataFrame(
+        {str(name): columns[name].mask(rng.random(rows) < 0.15) for name in rng.permutation(list(columns))}
+    )
+    return frame, pd.Series(np.where(frame["load"] > 0, "high", "low"))
+
+
+class Recorder:
+    """Stands in for a model, and keeps the rows that it is given."""
+
+    starts = 0
+
+    def __init__(self, config, schema):
+        Recorder.starts += 1
+        self.rows, self.given, self.labels = [], [], []
+
+    def _learn(self, x, labels):
+        self.rows += list(x)
+        self.given += labels
+        self.labels = list(dict.fromkeys(self.given))
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    monkeypatch.setattr(drift.model.Model, "_start", Recorder)
+    monkeypatch.setattr(Recorder, "starts", 0)
+
+
+def one_by_one(rows, labels):
+    model = DriftClassifier()
+    for row, label in zip(rows, labels, strict=True):
+        model.learn_one(row, label)
+    return model
+
+
+def all_at_once(rows, labels):
+    model = DriftClassifier()
+    model.learn_many(rows, labels)
+    return model
+
+
+@pytest.mark.filterwarnings("ignore:.*is left out")
+@pytest.mark.parametrize("seed", range(8))
+def test_every_source_gives_the_learner_the_same_rows(seed, recorded, tmp_path):
+    frame, labels = random_table(seed)
+    expected = all_at_once(frame, labels.to_frame())._model.rows
+    for suffix, write in WRITERS.items():
+        write(frame.assign(target=labels), tmp_path / f"t.{suffix}")
+        stream = open_table(StreamSettings(path=str(tmp_path / f"t.{suffix}")), None)
+        ((x, y),) = stream.read(0)
+        np.testing.assert_array_equal(x, expected, err_msg=suffix)
+        assert [stream.schema.labels[number] for number in y] == labels.tolist()
+    for rows in (frame.to_dict("records"), list(csv.DictReader(io.StringIO(frame.to_csv(index=False))))):
+        np.testing.assert_array_equal(one_by_one(rows, labels)._model.rows, expected)
+        np.testing.assert_array_equal(all_at_once(rows, labels)._model.rows, expected)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    frame, labels = random_table(0, text=False)
+    for suffix in ("csv", "parquet", "jsonl"):
+        WRITERS[suffix](frame.assign(target=labels), folder / f"t.{suffix}")
+        config = oddl_jax.get_config("drift", {"stream.path": str(folder / f"t.{suffix}")})
+        oddl_jax.train(config, folder / suffix, quiet=True)
+    return folder, frame, labels
+
+
+def test_every_source_gives_the_same_predictions(trained):
+    folder, frame, labels = trained
+    unseen, _ = random_table(1, text=False)
+    expected = all_at_once(frame, labels).predict_proba_many(unseen)
+    for suffix in ("csv", "parquet", "jsonl"):
+        pd.testing.assert_frame_equal(DriftClassifier.load(folder / suffix).predict_proba_many(unseen), expected)
+
+
+def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
+    folder, frame, _ = trained
+    tickets = ["007", "=A1", "-5", *["x"] * (len(frame) - 3)]
+    frame.assign(Ticket=tickets).to_csv(tmp_path / "new.csv", index=False)
+    changes = {"stream.path": str(tmp_path / "new.csv")}
+    for name in ("p.csv", "p.parquet"):
+        assert write_predictions(folder / "csv", changes, tmp_path / name, None, ["ticket"], True) == len(frame)
+    typed = pd.read_parquet(tmp_path / "p.parquet")
+    expected = DriftClassifier.load(folder / "csv").predict_proba_many(frame).add_prefix("probability_")
+    assert list(typed) == ["Ticket", "prediction", "probability", *expected]
+    assert typed["Ticket"].tolist() == tickets
+    np.testing.assert_allclose(typed[list(expected)], expected, atol=1e-4)
+    text = pd.read_csv(tmp_path / "p.csv")
+    assert text.pop("Ticket")[:3].tolist() == ["007", "'=A1", "-5"]
+    pd.testing.assert_frame_equal(text, typed.drop(columns="Ticket"))
+    with pytest.raises(OddlError, match="no columns are named 'absent'"):
+        write_predictions(folder / "csv", changes, tmp_path / "q.csv", None, ["absent"])
+    assert not (tmp_path / "q.csv").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda t: {f"word{t * 5 + i}": 1 for i in range(5)},
+        lambda t: {f"word{t * 5 + i}": 0.3 for i in range(5)},
+        lambda t: {f"sensor{i}": 2.5 + t for i in range(1 + t // 10)},
+    ],
+    ids=["counts", "weights", "sensors"],
+)
+def test_late_features_all_reach_the_learner_through_a_few_layouts(row, recorded):
+    model = one_by_one(map(row, range(400)), ["a"] * 400)
+    assert Recorder.starts <= 7 and len(model._model.rows) == 400
+    assert np.count_nonzero(np.nan_to_num(model._model.rows[-1])) == len(row(399))
+
+
+def test_a_feature_that_comes_after_the_kept_rows_is_learned_and_warned_of(recorded):
+    model = all_at_once(np.full((2500, 1), 0.5), ["a"] * 2500)
+    with pytest.warns(UserWarning, match="'site'.*last 2,000 rows"):
+        model.learn_one({0: 0.5, "site": "north"}, "b")
+    assert np.shape(model._model.rows) == (2001, 17) and model._model.rows[-1][1] == 1
+
+
+def test_a_column_that_starts_empty_or_numeric_can_become_a_category(recorded):
+    rows = [{"grade": "1", "site": None}, *[{"grade": "AB"[t % 2], "site": "north"} for t in range(59)]]
+    with pytest.warns(UserWarning, match="'A'.*no number"):
+        model = one_by_one([rows[0], {"grade": "2"}, {"grade": "A", "site": None}, *rows[3:]], ["a"] * 60)
+    assert np.shape(model._model.rows) == (60, 32)
+
+
+def test_rows_without_a_label_are_not_learned(recorded):
+    model = all_at_once(pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]}), ["0", "", None, "NA", pd.NA, "1"])
+    model.learn_one({"x": 9.5}, np.nan)
+    assert model._model.given == ["0", "1"] and np.ravel(model._model.rows).tolist() == [0.5, 5.5]
+
+
+def test_a_refused_row_leaves_the_estimator_as_it_was(trained):
+    folder, frame, _ = trained
+    model = DriftClassifier.load(folder / "parquet")
+    before = copy.deepcopy(model._model._schema)
+    row = frame.iloc[0].to_dict() | {"region": "Mars"}
+    for bad_row, label in ((row | {"load": np.inf}, "low"), (row, 0.5)):
+        with pytest.raises(OddlError):
+            model.learn_one(bad_row, label)
+    assert model._model._schema == before
+    with pytest.warns(UserWarning, match="no value for any feature.*'pressure'"):
+        model.predict_one({"pressure": 1.0})
