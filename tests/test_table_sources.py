@@ -162,6 +162,12 @@ def test_a_column_that_starts_empty_or_numeric_can_become_a_category(recorded):
     assert np.shape(model._model.rows) == (60, 32)
 
 
+def test_a_sparse_frame_is_read_as_its_dicts(recorded):
+    rows = [{"a": 1, "b": 2}, {"c": 1}, {"b": 1, "d": 1}, {"b": 1}]
+    frame = pd.DataFrame(rows).fillna(0).astype(pd.SparseDtype(float, 0))
+    np.testing.assert_array_equal(*(all_at_once(x, list("abab"))._model.rows for x in (frame, rows)))
+
+
 def test_rows_without_a_label_are_not_learned(recorded):
     model = all_at_once(pd.DataFrame({"x": [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]}), ["0", "", None, "NA", pd.NA, "1"])
     model.learn_one({"x": 9.5}, np.nan)

@@ -100,7 +100,8 @@ class DriftClassifier(Base):
         }
         estimator = cls(loaded.config.method, changes or None)
         estimator._model = loaded
-        estimator._encoder = Encoder(loaded._schema.columns, others=list(filter(None, [loaded._schema.target])))
+        others = [*layout.listed(loaded.config.stream, "ignore"), *filter(None, [loaded._schema.target])]
+        estimator._encoder = Encoder(loaded._schema.columns, others=others)
         estimator._recent = None
         return estimator
 
@@ -147,7 +148,7 @@ class DriftClassifier(Base):
             self._encoder.revise(entries)
             return False
         learning = model.Model._start(config, layout.table_schema(entries, "", "X"))
-        encoder = Encoder(entries)
+        encoder = Encoder(entries, others=layout.listed(config.stream, "ignore"))
         batches = [*self._recent.batches, (chunk, labels)]
         rows = np.concatenate([encoder.encode(some, extend=True) for some, _ in batches])
         learning._learn(rows, [label for _, some in batches for label in some])

@@ -19,7 +19,7 @@ class Column(NamedTuple):
     name: str
     values: Any  # a sequence of Python values, or an array of numbers
     rows: list[int] | None = None  # which rows have these values; None is all
-    declared: str = ""  # what the source says that it is: "category", "date" or "index"
+    declared: str = ""  # what the source says that it is: "category", "date", "sparse" or "index"
 
     def listed(self) -> Sequence[Any]:
         return self.values.tolist() if isinstance(self.values, np.ndarray) else self.values
@@ -94,10 +94,15 @@ def from_rows(rows: Any) -> Chunk:
     if isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows):
         return from_records(rows, range(len(rows)), "X")
     frame = pd.DataFrame(rows)
-    return Chunk([_from_series(str(name), series) for name, series in frame.items()], range(len(frame)), "X")
+    columns = [_from_series(str(name), series) for name, series in frame.items()]
+    sparse = any(column.declared == "sparse" for column in columns)
+    return Chunk([column for column in columns if column.rows != []], range(len(frame)), "X", records=sparse)
 
 
 def _from_series(name: str, series: pd.Series) -> Column:
+    if isinstance(series.dtype, pd.SparseDtype) and series.dtype.fill_value == 0:
+        stored = series.array
+        return Column(name, stored.sp_values.tolist(), stored.sp_index.to_int_index().indices.tolist(), "sparse")
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
         return Column(name, series.to_numpy(copy=True))
     return Column(name, series.tolist(), declared="category" if series.dtype == "category" else "")

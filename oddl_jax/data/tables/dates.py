@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -77,9 +78,11 @@ def to_moment(value: Any, order: str, strict: bool = True) -> datetime.date | da
         with contextlib.suppress(ValueError):
             return datetime.datetime.fromisoformat(value)
     number = cells.to_number(value, cells.Notation())
-    if number is not None:
-        return from_number(number)
-    text = cells.tidy(str(value))
+    return _parse(cells.tidy(str(value)), order, strict) if number is None else from_number(number)
+
+
+@functools.lru_cache(maxsize=1024)  # the parser is slow, and a day's rows often share their text
+def _parse(text: str, order: str, strict: bool) -> datetime.date | datetime.time | None:
     shown = _order_shown(text)
     if not _DATE.fullmatch(text) or (strict and order and shown and shown != order and "." not in text[:3]):
         return None

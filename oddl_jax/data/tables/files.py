@@ -56,7 +56,8 @@ def read_chunks(settings: StreamSettings, wanted: Collection[str]) -> Iterator[C
     if reader is None:
         raise OddlError(f"{path}: not a table. A table's name ends in {', '.join(_TEXT_READERS | _BINARY_READERS)}")
     try:
-        yield from reader(path, settings, wanted)
+        if path.stat().st_size:
+            yield from reader(path, settings, wanted)
     except FileNotFoundError:
         raise OddlError(f"{path}: no such file") from None
     except UnicodeError:

@@ -92,8 +92,8 @@ def _guess_words(name: str, values: list[Any], notation: Notation) -> Guess:
     phrases = [text for text in texts if " " in text or not text.isascii()]
     mean_words = sum(len(hashing.words(text)) for text in phrases) / len(texts)
     varied = distinct / len(texts)
-    sentences = mean_words >= 4 and (varied > 0.5 or distinct > ENOUGH_VALUES)
-    if sentences or (mean_words >= 2 and varied > 0.5 and distinct > ENOUGH_VALUES):
+    signs_of_text = [mean_words >= 3, varied > 0.5, distinct > ENOUGH_VALUES]
+    if mean_words >= 2 and sum(signs_of_text) >= 2:
         return Guess("text", f"its values are varied, and have {mean_words:.0f} words on average")
     return _guess_codes(name, values, "its values are words or codes")
 

@@ -45,6 +45,7 @@ class Table:
             raise OddlError(f"{settings.path}: this is a table, and the model was trained on arrays")
         self.settings = settings
         self.path = settings.path
+        self.target_optional = target_optional
         target = settings.target or (schema.target if schema else "")
         stored = [entry["name"] for entry in (schema and schema.columns) or [] if entry["kind"] in NAMED_KINDS]
         self._wanted = ([target] if target else list(USUAL_TARGETS)) + stored
@@ -97,7 +98,7 @@ class Table:
             yield self.encoder.encode(chunk, extend=False), kept
 
     def open_target(self) -> targets.Target | None:
-        if not self.schema.target or not self.settings.labelled:
+        if not self.schema.target:
             return None
         sampled = self.find(self.schema.target).values if self.sample.rows else []
         return targets.Target(self.schema.target, self.schema.labels, sampled, self.notation)
@@ -168,6 +169,8 @@ class Table:
         for setting in layout.KIND_SETTINGS if self.sample.rows else ():
             if absent := [name for name in layout.listed(self.settings, setting) if name_key(name) not in met]:
                 warnings.warn(f"{self.path}: stream.{setting} names no column with {quoted(absent)}", stacklevel=2)
+        if schema.labels and target and not self.settings.labelled:
+            warnings.warn(f"{self.path}: stream.labelled cannot change, so the labels are learned", stacklevel=2)
         return dataclasses.replace(schema, target=target if schema.labels else "")
 
     def _apply_setting(self, entry: Entry, setting: str) -> None:
@@ -228,7 +231,7 @@ def open_table(settings: StreamSettings, schema: Schema | None) -> Stream:
 
 
 def stream_of(table: Table) -> Stream:
-    if table.schema.labels and table.settings.labelled and not table.schema.target and table.sample.rows:
+    if table.schema.labels and not table.schema.target and table.sample.rows and not table.target_optional:
         raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
     target = table.open_target()
 
@@ -252,8 +255,8 @@ def stream_of(table: Table) -> Stream:
     for chunk in filter(len, table.chunks()):
         table.encoder.warn_of_columns(chunk)
         x, y = encode(chunk)
-        digest.update(x)
-        digest.update(y)
+        digest.update(x.data)
+        digest.update(y.data)
         counts.update(y.tolist())
         targets.warn_of_total(chunk, y)
     length = max(1, int(table.settings.fraction * counts.total())) if counts else 0

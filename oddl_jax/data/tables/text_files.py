@@ -157,13 +157,17 @@ def read_json_lines(path: Path, settings: StreamSettings, wanted: Collection[str
 def _plain_arff(lines: Iterator[str], dates: set[str]) -> Iterator[str]:
     """The dialects of Weka and MOA in the one that the parser reads. Adds the names of date columns to `dates`."""
     in_data = False
+    attributes = 0
     for line in lines:
         if "%" in line:
             line = _ARFF_COMMENT.sub(lambda found: found[1] or "", line)
         line = line.strip()
+        attributes += not in_data and line.lower().startswith("@attribute")
         if in_data:
             if not line.startswith("{") and re.search(r"\s", line):
                 line = _ARFF_SEPARATOR.sub(lambda found: found[1] or ",", line)
+            if line.endswith(",") and re.sub(_ARFF_QUOTED, "", line).count(",") == attributes:
+                line = line[:-1]  # MOA ends each row with a comma
             yield line
         elif typed := _ARFF_TYPE.match(line):
             # The parser knows no dates and is lax about bad numbers, so both are read as text.
@@ -178,8 +182,7 @@ def _plain_arff(lines: Iterator[str], dates: set[str]) -> Iterator[str]:
 def read_arff(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
     dates: set[str] = set()
     with contextlib.closing(_lines(path, settings.encoding)) as raw:  # type: ignore[type-var]
-        # MOA ends each row with a comma. A missing value is `?`, so nothing is lost with it.
-        lines = (line.removesuffix(",") for line in _plain_arff(raw, dates))
+        lines = _plain_arff(raw, dates)
         first = next(lines, None)
         if first is None:
             return
