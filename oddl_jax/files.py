@@ -28,6 +28,10 @@ def local_path(path: PathLike) -> Path:
     return Path(path).expanduser()
 
 
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "oddl_jax"
+
+
 def sync(path: Path) -> None:
     """Waits until a file's content, or a folder's list of names, is on disk."""
     is_folder = path.is_dir()

@@ -1,5 +1,6 @@
 """A trained model, in the terms of its user's data."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -10,33 +11,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.data import arrays
+from oddl_jax.data import given_rows
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import Schema
+from oddl_jax.encoders.choice import EncoderChoice, EncoderLike, stored_choice
 from oddl_jax.errors import OddlError
 from oddl_jax.files import PathLike
 from oddl_jax.kernels.chunks import CHUNK
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.run.ineffective import warn_of_ineffective_settings
 from oddl_jax.run.predictor import Predictor
-from oddl_jax.run.trainer import Progress, Trainer
+from oddl_jax.run.trainer import Trainer
 from oddl_jax.run.workdir import Workdir
 from oddl_jax.settings import Config
-from oddl_jax.spec import Spec
 
 NOVELTY_SAMPLES = 20
 
 
 class Model:
-    """What `load` returns. Rows are arrays like those it was trained on.
+    """What `load` returns. Rows are like those it was trained on: arrays, a table, texts or images.
 
     `predict_proba` and `score_samples` also work under `jax.jit`, `vmap` and `grad`, where values cannot be checked.
     """
 
-    def __init__(self, config: Config, schema: Schema, trainer: Trainer) -> None:
+    def __init__(self, config: Config, schema: Schema, trainer: Trainer, choice: EncoderChoice | None = None) -> None:
         self.config = config
         self._schema = schema
         self._trainer = trainer
+        self._choice = choice
         self._vocabulary = Vocabulary(schema.labels)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -70,6 +72,18 @@ class Model:
             log_densities = self._predictor.vaes.density_function(NOVELTY_SAMPLES)
         return log_densities(self._traced_rows(x))[0]
 
+    def novelty(self, x: Any) -> np.ndarray:
+        """For each row; higher means less like anything learned."""
+        refuse_tracers(x, "novelty", "score_samples")
+        return self._predictor.novelty(self._rows(x))
+
+    def novelty_threshold(self, false_alarms: float = 0.05, x: Any = None) -> float:
+        """The `novelty` that at most about this share of familiar rows exceeds.
+
+        `oddl_plus` keeps a sample of its stream for this. Other methods need `x`: familiar rows, not learned.
+        """
+        return self._predictor.novelty_threshold(false_alarms, None if x is None else self._rows(x))
+
     def sample(self, count: int, *, seed: int = 0, expert: int | None = None) -> np.ndarray:
         """Rows from one expert, or from the mixture. Images are uint8 (N, H, W, C)."""
         refuse_tracers((count, seed, expert), "sample", "parts.ExpertModel.generate")
@@ -78,24 +92,22 @@ class Model:
     def reconstruct(self, x: Any) -> np.ndarray:
         """Each row through the VAE of its best expert."""
         refuse_tracers(x, "reconstruct", "parts.ExpertModel.round_trip")
-        vaes = self._predictor.vaes
-        rows = self._rows(x)
-        return vaes.reconstruct(rows, np.asarray(self._predictor.predict(rows).affinity).argmax(1))
+        return self._predictor.vaes.reconstruct(self._rows(x))
 
     # What follows serves the estimators, and is not public.
 
     @classmethod
-    def _start(cls, config: Config, schema: Schema) -> "Model":
-        trainer = Trainer.start(config, Spec(tuple(schema.shape), FIRST_CLASS_CAPACITY))
+    def _start(cls, config: Config, schema: Schema, choice: EncoderChoice | None = None) -> "Model":
+        trainer = Trainer.start(config, schema.spec(FIRST_CLASS_CAPACITY))
         warn_of_ineffective_settings(config, trainer.spec, trainer.learner, is_table=schema.columns is not None)
-        return cls(config, schema, trainer)
+        return cls(config, schema, trainer, choice)
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
         return Predictor(self._trainer)
 
     def _rows(self, x: Any) -> np.ndarray:
-        return arrays.to_rows(np.asarray(x), self._schema, "X")
+        return given_rows.to_rows(x, self._schema, self.config.stream, self._choice)
 
     def _traced_rows(self, x: Array) -> Array:
         """`_rows` without the checks of values, and without rounding pixels, which would end a gradient."""
@@ -121,16 +133,23 @@ class Model:
         of_labels = probabilities[:, : len(self.labels)]
         return of_labels / of_labels.sum(1, keepdims=True)
 
-    def _learn(self, x: Any, labels: Any) -> list[Progress]:
-        """Checks all rows and labels first, so that bad input leaves the model as it was."""
-        rows = self._rows(x)
+    def _learn(self, x: Any, labels: Any, chosen: np.ndarray | None = None) -> None:
+        """Learns the `chosen` rows, or all. They are checked first, so that bad input leaves the model as it was."""
+        # A table's schema takes in new categories.
+        schema = copy.deepcopy(self._schema) if given_rows.is_table(x) else self._schema
+        rows = given_rows.to_rows(x, schema, self.config.stream, self._choice, extend=True)
+        if len(labels) != len(rows):
+            raise OddlError(f"{len(rows)} rows and {len(labels)} labels")
+        if chosen is not None:
+            rows = rows[chosen]
+            labels = np.asarray(labels, object)[chosen]
         vocabulary = Vocabulary(self.labels)
         numbers = vocabulary.encode(labels, "y, row")
-        if len(numbers) != len(rows):
-            raise OddlError(f"{len(rows)} rows and {len(numbers)} labels")
+        self._schema = schema
         self._vocabulary = vocabulary
         self.__dict__.pop("_predictor", None)
-        return list(self._trainer.learn(rows, numbers))
+        for _ in self._trainer.learn(rows, numbers):
+            pass
 
     def _save(self, path: PathLike, estimator: dict[str, Any]) -> None:
         Workdir(path).save_model(self._trainer, dataclasses.replace(self._schema, labels=self.labels), estimator)
@@ -141,8 +160,12 @@ def refuse_tracers(arguments: Any, method: str, pure_alternative: str) -> None:
         raise OddlError(f"{method} runs on the host, so it cannot be traced. Use {pure_alternative}")
 
 
-def load(workdir: PathLike) -> Model:
-    """The newest checkpoint of a run, or a saved estimator."""
-    folder = Workdir(workdir)
+def restore(folder: Workdir, encoder: EncoderLike | None) -> Model:
     config, trainer, _ = folder.restore()
-    return Model(config, folder.read_schema(), trainer)
+    schema = folder.read_schema()
+    return Model(config, schema, trainer, stored_choice(schema.encoder, encoder))
+
+
+def load(workdir: PathLike, *, encoder: EncoderLike | None = None) -> Model:
+    """The newest checkpoint of a run, or a saved estimator. An `encoder` that was a function must be given again."""
+    return restore(Workdir(workdir), encoder)

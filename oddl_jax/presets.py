@@ -1,5 +1,6 @@
 """The named configs, and which methods suit them. Imports no JAX, so `--help` is quick."""
 
+import dataclasses
 import re
 import runpy
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ _PHOTOS = {
     "expert.latents": 3,
     "mixture.check_every": 500,
     "mixture.probes": 32,
+    "mixture.trial_rows": 2000,
     "run.evaluations": 5,
     "run.evaluation_rows": 1000,
     "run.checkpoint_seconds": 300.0,
@@ -38,6 +40,17 @@ _DENSITY = {
     "expert.updates": 6,
     "mixture.threshold": 1.5,
 }
+_INTENTS = {"method": "oddl_plus", "stream.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
+# What any config takes on with an encoder, unless the user has changed it: its own networks may be for pixels.
+FOR_FEATURES = {
+    "expert.classifier": "mlp",
+    "expert.width": 400,
+    "expert.stem_stride": 1,
+    "expert.minibatch": 64,
+    "expert.vae_width": 200,
+    "expert.latents": 12,
+    "mixture.trial_rows": 0,
+}
 _DRIFT = {"method": "mdl_mixture", "stream.order": "drift", "stream.batch_size": 1}
 
 CONFIGS: dict[str, Mapping[str, Any]] = {
@@ -54,6 +67,8 @@ CONFIGS: dict[str, Mapping[str, Any]] = {
     "split_cifar10": _CIFAR10,
     "split_cifar100": _CIFAR100,
     "split_mini_imagenet": _MINI_IMAGENET,
+    "split_banking77": _INTENTS | {"stream.dataset": "banking77", "stream.classes_per_task": 11},
+    "split_clinc150": _INTENTS | {"stream.dataset": "clinc150", "stream.classes_per_task": 15},
     "permuted_mnist": _MNIST
     | {
         "stream.order": "permuted",
@@ -99,9 +114,12 @@ def get_config(name: str, changes: Mapping[str, Any] | None = None) -> Config:
 
 
 def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
-    """`config.override`, after running the method's file if it names one."""
+    """`config.override`, after running a method's file, and with the defaults that go with an encoder."""
     if isinstance(method := changes.get("method"), str):
         changes = {**changes, "method": load_method(method)}
+    if changes.get("stream.encoder") and not config.stream.encoder:
+        unchosen = {key: value for key, value in FOR_FEATURES.items() if key not in config.changed}
+        config = dataclasses.replace(config.override(unchosen), changed=config.changed)
     return config.override(changes)
 
 

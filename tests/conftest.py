@@ -14,6 +14,7 @@ os.environ.update(
     JAX_COMPILATION_CACHE_DIR=CACHE,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
     ODDL_DATA_DIR=os.path.join(CACHE, "no-data"),
+    XDG_CACHE_HOME=os.path.join(CACHE, "home"),
     NO_PROXY="127.0.0.1",
     no_proxy="127.0.0.1",
 )

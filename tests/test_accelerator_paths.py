@@ -96,7 +96,9 @@ def readout_shapes(config, learner, live):
         if not hasattr(live, "router"):
             return learner.readout(parts.State(live))
         experts = parts.stack([live.trainee.best])
-        return Combination(solved_gate(live.router.gate), experts, jnp.ones(3)) if live.router else experts
+        return (
+            Combination(solved_gate(live.router.gate), experts, jnp.ones(3), jnp.zeros(0)) if live.router else experts
+        )
 
     check_for_accelerators(readout, live)
     return jax.eval_shape(readout, live)

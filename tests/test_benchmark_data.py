@@ -8,11 +8,12 @@ import tarfile
 import zipfile
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 from oddl_jax import OddlError, get_config
-from oddl_jax.data import drift_sets, image_sets, sources
+from oddl_jax.data import drift_sets, image_sets, sources, text_sets
 from oddl_jax.data.downloads import Download
 from oddl_jax.presets import CONFIGS, resolve_method
 
@@ -52,6 +53,7 @@ def stream_of(name, folder, seed=0, shuffled=False, **changes):
     return sources.open_stream(config.stream, seed, folder, shuffled=shuffled)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("name", ["mnist", "fashion_mnist"])
 def test_idx_sets_download_once_and_are_cached(name, server, monkeypatch, tmp_path):
     arrays = grey_set()
@@ -209,3 +211,23 @@ def test_validation_rows_come_from_the_training_set_and_are_not_learned(numbered
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_config_is_valid(name):
     assert resolve_method(get_config(name)).name == name
+
+
+def test_an_intent_set_is_joined_from_its_published_files(server, monkeypatch, tmp_path):
+    files = [b'lost "card", help\nlate\n', b"lost\nlate\n", b"late\nNA\n", b"late\nother\n"]
+    serve(server, monkeypatch, text_sets.DOWNLOADS, "banking77_train", files)
+    table = pd.read_csv(text_sets.table_path("banking77", "train", tmp_path), keep_default_na=False)
+    assert table.to_numpy().tolist() == [['lost "card", help', "lost"], ["late", "late"], ["NA", "other"]]
+
+
+def test_mini_imagenets_few_shot_splits_are_joined(tmp_path):
+    for number, split in enumerate(["train", "train", "val", "test"]):
+        folder = tmp_path / "mini_imagenet" / split / f"n{9 - number}"
+        folder.mkdir(parents=True)
+        for index in range(12):
+            Image.new("RGB", (8, 8), (9 - number,) * 3).save(folder / f"{index}.png")
+    with pytest.warns(UserWarning, match="different classes"):
+        data = image_sets.load("mini_imagenet", tmp_path, 8)
+    assert len(data.y_train) + len(data.y_test) == 48 and len(data.y_test)
+    for x, y in (data[:2], data[2:]):
+        np.testing.assert_array_equal(x[:, 0, 0, 0] - 6, y)

@@ -156,5 +156,5 @@ def test_a_fitted_model_works_under_jit_and_grad():
     slope = jax.jit(jax.grad(lambda x: estimator.score_samples(x).sum()))(X[:7])
     assert (estimator.score_samples(X[:7] + 0.01 * np.asarray(slope)) > estimator.score_samples(X[:7])).all()
     for function in (estimator.predict, estimator.model_.reconstruct):
-        with pytest.raises(OddlError, match="cannot be traced. Use"):
+        with pytest.raises(OddlError, match="cannot be traced"):
             jax.jit(function)(X[:7])

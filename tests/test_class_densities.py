@@ -155,9 +155,3 @@ def test_rows_of_other_classes_are_novel():
     unknown = kernels.novelty(distances(solve(sums), sample(1)[0]), no_gate)
     assert np.mean(unknown[:, None] > known) > 0.95
     assert (kernels.novelty(distances(solve(sums), sample(1)[0]), no_gate + 1) < unknown).all()
-
-
-@pytest.mark.parametrize("false_alarms, expected", [(0.0, np.inf), (0.01, np.inf), (0.05, 37), (0.5, 19), (1.0, 0)])
-def test_the_threshold_is_a_conformal_quantile(false_alarms, expected):
-    values = np.random.default_rng(0).permutation(ROWS).astype(np.float32)
-    assert kernels.novelty_threshold(values, values < 39, false_alarms) == expected

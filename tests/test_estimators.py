@@ -12,6 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from oddl_jax import DriftClassifier, OddlError, OnlineClassifier
+from oddl_jax.estimators.weights import Repeats
 
 X, NUMBERS = blobs(rows=401)
 Y = np.array(list("fedcba"))[NUMBERS]
@@ -23,7 +24,10 @@ def fitted():
 
 
 @pytest.mark.slow
-@parametrize_with_checks([OnlineClassifier(settings=SMALL)])
+@parametrize_with_checks(
+    [OnlineClassifier(settings=SMALL)],
+    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "it shuffles the stream"},
+)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
@@ -102,3 +106,44 @@ def test_one_at_a_time_equals_many_and_survives_saving(tmp_path):
         one.learn_one({"x0": "text"}, "a")
     with pytest.warns(UserWarning, match="late"):
         DriftClassifier.load(tmp_path / "model").learn_one({"late": 1.0}, "a")
+
+
+def test_a_row_of_weight_w_is_learned_w_times():
+    weights = np.random.default_rng(0).integers(0, 4, 200)
+    x, y = X[::6][:200], Y[::6][:200]
+    weighted = OnlineClassifier(settings=SMALL).fit(x, y, sample_weight=weights)
+    repeated = OnlineClassifier(settings=SMALL).fit(x.repeat(weights, 0), y.repeat(weights))
+    np.testing.assert_array_equal(weighted.predict_proba(X), repeated.predict_proba(X))
+    one, many = DriftClassifier(), DriftClassifier()
+    for row, label, weight in zip(x[:40].tolist(), y[:40], weights[:40], strict=True):
+        one.learn_one(dict(enumerate(row)), label, w=weight)
+    many.learn_many(x[:40].repeat(weights[:40], 0), y[:40].repeat(weights[:40]))
+    pd.testing.assert_frame_equal(one.predict_proba_many(x), many.predict_proba_many(x))
+
+
+def test_fractions_of_weight_add_up_within_each_class_however_the_rows_are_cut():
+    labels = ["a", "b"] * 50
+    weights = np.tile([0.3, 1.5], 50)
+    whole, _ = Repeats().after(labels, weights)
+    first, repeats = Repeats().after(labels[:33], weights[:33])
+    rest, _ = repeats.after(labels[33:], weights[33:])
+    assert np.bincount(whole % 2).tolist() == [15, 75] and [*first, *(rest + 33)] == whole.tolist()
+    for bad in (-weights, weights * np.nan, weights * 1e4, weights[1:]):
+        with pytest.raises(OddlError, match="weight"):
+            Repeats().after(labels, bad)
+
+
+def test_a_frame_of_any_kinds_of_column_is_read_as_its_file_is(tmp_path):
+    rng = np.random.default_rng(0)
+    shop = rng.choice(["north", "south", "east"], 300)
+    frame = pd.DataFrame({"shop": shop, "load": pd.array(rng.integers(9, size=300)), "open": rng.random(300) < 0.5})
+    frame.loc[5, "load"] = pd.NA
+    y = np.where((shop == "east") & frame.open, "busy", "quiet")
+    model = OnlineClassifier("ridge", settings={"gate.filters": 16}).fit(frame, y)
+    assert model.score(frame, y) == 1
+    np.testing.assert_array_equal(model.predict_proba(frame.to_dict("records")), model.predict_proba(frame))
+    frame.assign(label=y).to_csv(tmp_path / "rows.csv", index=False)
+    flags = ["--method=ridge", "--set=gate.filters=16", f"--data={tmp_path}/rows.csv", f"--workdir={tmp_path}/run"]
+    assert oddl("train", *flags) == 0
+    from_file = OnlineClassifier.load(tmp_path / "run")
+    np.testing.assert_array_equal(from_file.predict_proba(frame), model.predict_proba(frame))

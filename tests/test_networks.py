@@ -2,9 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oddl_jax.learners.expert import ExpertModel
 
 from oddl_jax.learners import memory
+from oddl_jax.learners.experts import optimisation
+from oddl_jax.learners.experts.model import ExpertModel
 from oddl_jax.learners.interface import Batch
 from oddl_jax.networks.augment import augment
 from oddl_jax.networks.backbones import ResNet18

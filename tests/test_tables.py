@@ -15,8 +15,6 @@ from oddl_jax.cli.inspection import inspect
 from oddl_jax.data import sources
 from oddl_jax.data.labels import Vocabulary
 from oddl_jax.data.stream import Schema
-from oddl_jax.data.tables.chunks import from_rows
-from oddl_jax.data.tables.encoder import Encoder
 from oddl_jax.settings import StreamSettings
 
 CLEAN = """id,when,price,size,colour,outcome
@@ -362,12 +360,6 @@ def test_a_format_1_schema_keeps_its_encoding(tmp_path):
     np.testing.assert_array_equal(x[:, 1:], [ONE_HOT[1], 0 * ONE_HOT[0], ONE_HOT[15], bits / 2 - 0.25])
     assert labels == ["True", "False", "True", "True"] and stream.schema.columns[1]["values"][-1] == "straße"
     assert Vocabulary(schema.labels).encode([False, None, pd.NA, np.nan], "y").tolist() == [1, -1, -1, -1]
-
-
-def test_a_text_encoder_can_take_the_place_of_hashing():
-    columns = [{"name": "note", "kind": "text", "width": 2, "encoder": "lengths"}]
-    encoder = Encoder(columns, text_encoders={"lengths": lambda texts: np.array([[len(text), 1] for text in texts])})
-    assert encoder.encode(from_rows([{"note": "Hi there"}, {"note": None}]), extend=False).tolist() == [[8, 1], [0, 1]]
 
 
 def test_inspect_says_what_each_column_becomes_and_why(tmp_path):

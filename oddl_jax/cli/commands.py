@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 
 from oddl_jax.errors import OddlError
-from oddl_jax.files import local_path
+from oddl_jax.files import cache_home, local_path
 from oddl_jax.presets import get_config, load_method, resolve_method, with_changes
 from oddl_jax.report.summary import summary_rows
 from oddl_jax.run import layout
@@ -19,8 +19,13 @@ from oddl_jax.sweeps.plan import parse_assignments
 
 
 def given_changes(values: flags.FlagValues) -> dict[str, Any]:
-    """The settings that `--set`, `--data` and `--target` state."""
-    shorthands = {"stream.path": values.data, "stream.target": values.target}
+    """The settings that `--set` and its shorthands state."""
+    shorthands = {
+        "stream.path": values.data,
+        "stream.test_path": values.test_data,
+        "stream.target": values.target,
+        "stream.encoder": values.encoder,
+    }
     return parse_assignments(values.set, "--set") | {key: text for key, text in shorthands.items() if text is not None}
 
 
@@ -39,8 +44,6 @@ def _start_jax() -> None:
     atexit.register(gc.freeze)
     import jax
 
-    from oddl_jax.data.sources import cache_home
-
     logging.getLogger("absl").setLevel(logging.ERROR)
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with contextlib.suppress(OSError):  # a read-only home only costs time
@@ -55,7 +58,14 @@ def _continued_config(earlier_run: str) -> Config:
 
     earlier = Workdir(earlier_run).read_config()
     order = "drift" if earlier.stream.order == "drift" else "file"
-    return as_given(earlier.override({"stream.order": order, "stream.path": "", "stream.fraction": 1.0}))
+    of_its_rows = {
+        "stream.path": "",
+        "stream.test_path": "",
+        "stream.sheet": "",
+        "stream.fraction": 1.0,
+        "stream.validation": 0.0,
+    }
+    return as_given(earlier.override(of_its_rows | {"stream.order": order}))
 
 
 def _training_config(values: flags.FlagValues) -> Config:
@@ -90,12 +100,28 @@ def predict(values: flags.FlagValues) -> None:
     output = layout.output_path(values.output)
     register_own_methods(values)
     _start_jax()
-    from oddl_jax.cli.predictions import write_predictions
+    from oddl_jax.cli.predictions import Request, write_predictions
     from oddl_jax.run import processes
 
+    keep = [name.strip() for listing in values.keep for name in listing.split(",") if name.strip()]
+    request = Request(keep, values.probabilities, values.false_alarms)
     with processes.all_devices(values.shard):
-        rows = write_predictions(local_path(values.workdir), given_changes(values), output, values.data_dir)
+        rows = write_predictions(local_path(values.workdir), given_changes(values), output, values.data_dir, request)
     print(f"{rows:,} predictions: {values.output}")
+
+
+def inspect(values: flags.FlagValues) -> None:
+    """With --workdir, the table is read as that model would read it."""
+    from oddl_jax.cli import inspection
+
+    schema = None
+    config = get_config(values.config or "custom")
+    if values.workdir:
+        from oddl_jax.run.workdir import Workdir
+
+        schema = Workdir(values.workdir).read_schema()
+        config = _continued_config(values.workdir)
+    print(inspection.inspect(with_changes(config, given_changes(values)).stream, schema))
 
 
 def report(values: flags.FlagValues) -> None:

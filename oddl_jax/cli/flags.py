@@ -9,7 +9,8 @@ from absl import flags
 from oddl_jax.errors import OddlError, warn
 
 USAGE = """usage: oddl train [--config=NAME] [--method=NAME] [--data=PATH] [--set=KEY=VALUE] ...
-       oddl predict --workdir=DIR --data=PATH --output=FILE.csv
+       oddl predict --workdir=DIR --data=PATH --output=FILE.csv [--keep=A,B] [--probabilities]
+       oddl inspect --data=TABLE [--target=COLUMN]
        oddl report --workdir=DIR
        oddl sweep --configs=A,B [--methods=A,B] [--seeds=0,1,2] [--vary=KEY=A,B] --workdir=DIR
        oddl compare DIR... [--output=FILE]"""
@@ -22,26 +23,37 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "train": Command("config method seed set data_dir workdir data target continue_from shard coordinator quiet"),
-    "predict": Command("workdir data output data_dir config method set shard", required="workdir data output"),
+    "train": Command(
+        "config method seed set data_dir workdir data test_data target encoder continue_from shard coordinator quiet"
+    ),
+    "predict": Command(
+        "workdir data output data_dir config method set shard encoder keep probabilities false_alarms",
+        required="workdir data output",
+    ),
+    "inspect": Command("data target set config encoder workdir", required="data"),
     "report": Command("workdir config method", required="workdir"),
-    "sweep": Command("configs methods seeds vary set data target data_dir workdir devices launcher slurm"),
+    "sweep": Command(
+        "configs methods seeds vary set data test_data target encoder data_dir workdir devices launcher slurm"
+    ),
     "compare": Command("workdir output", takes_folders=True),
 }
-_PATHS = ("config", "data_dir", "workdir", "data", "continue_from", "output")
+_PATHS = ("config", "data_dir", "workdir", "data", "test_data", "encoder", "continue_from", "output")
 _SINGLE = {
     "config": "a config's name, or FILE.py (default: split_digits)",
     "method": "a method's name, or FILE.py that registers one (default: the config's)",
     "data_dir": "where benchmarks are kept (default: $ODDL_DATA_DIR, else a user cache)",
     "workdir": "the run's folder (default: runs/<config>-<method>-<seed>); the same command resumes",
     "data": "your own rows: .npz, a folder of .npy or of images, tfds:NAME, or a table",
+    "test_data": "rows to score on, of the same kind as --data",
     "target": "a table's label column",
+    "encoder": "a pretrained model for images or text: NAME[@REVISION] on the Hugging Face hub, a folder, or auto",
     "continue_from": "a finished run to learn on from, in a new workdir",
     "output": "the file that predict or compare writes; compare takes .csv, .md, .tex or .html",
     "coordinator": "with --shard, join other processes: HOST:PORT, or auto",
 }
 _REPEATABLE = {
     "set": "dotted.key=value; repeatable",
+    "keep": "predict: a table's columns to copy to the output, separated by commas",
     "configs": "sweep: names or files, separated by commas (default: split_digits)",
     "methods": "sweep: names or files, separated by commas (default: each config's)",
     "seeds": "sweep: separated by commas (default: 0)",
@@ -70,6 +82,10 @@ def define_flags() -> flags.FlagValues:
         values[name] = _SingleFlag(name, text, flags.ArgumentParser())
     values["seed"] = _SingleFlag("seed", "the random seed (default: 0)", flags.IntegerParser())
     flags.DEFINE_boolean("shard", False, "spread the work over all devices", flag_values=values)
+    flags.DEFINE_boolean("probabilities", False, "predict: add a column for each class", flag_values=values)
+    flags.DEFINE_float(
+        "false_alarms", None, "predict: add is_novel, true for this share of familiar rows", flag_values=values
+    )
     flags.DEFINE_boolean("quiet", False, "print only the summary", flag_values=values)
     for name, text in _REPEATABLE.items():
         flags.DEFINE_multi_string(name, [], text, flag_values=values)

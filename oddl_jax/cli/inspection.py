@@ -1,4 +1,4 @@
-"""The text of `oddl inspect`: what each column of a table would become, and why. It does not start JAX."""
+"""The text of `oddl inspect`: what each column of a table would become, and why."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from oddl_jax.data.tables import Table, is_table
 from oddl_jax.data.tables.cells import name_key
 from oddl_jax.data.tables.encoder import NAMED_KINDS, Entry, quoted, width_of
 from oddl_jax.data.tables.guesses import Guess
-from oddl_jax.data.tables.table import stream_of
+from oddl_jax.data.tables.streams import stream_of
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
 
@@ -24,20 +24,27 @@ def inspect(settings: StreamSettings, schema: Schema | None = None) -> str:
     """Reads the whole table as training would, so it gives the same warnings and errors. `schema` is a model's."""
     if not is_table(settings.path):
         raise OddlError(f"{settings.path}: oddl inspect reads tables: CSV, TSV, JSON Lines, Parquet, ARFF or .xlsx")
-    table = Table(settings, schema, target_optional=True)
+    choice = None
+    if settings.encoder and not schema:
+        from oddl_jax.encoders.choice import new_choice  # only this needs JAX
+
+        choice = new_choice(settings, None)
+    table = Table(settings, schema, target_optional=True, choice=choice)
     stream = stream_of(table)
     lines = [("column", "becomes", "features", "why", "first values"), *_column_lines(table, schema is not None)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     grid = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     summary = f"{settings.path}: {stream.length:,} rows, {stream.spec.size:,} features"
     advice = "A model keeps the columns that it was trained with." if schema else _OVERRULING
-    return "\n".join([summary, _label_line(stream), "", *grid, "", advice])
+    return "\n".join([summary, _label_line(table, stream), "", *grid, "", advice])
 
 
-def _label_line(stream: Stream) -> str:
+def _label_line(table: Table, stream: Stream) -> str:
     if not stream.schema.target:
         return "no label column"
-    unlabelled = sum(int((y == UNLABELLED).sum()) for _, y in stream.read(0))
+    target = table.open_target()
+    assert target is not None
+    unlabelled = sum(int((target.numbers(chunk) == UNLABELLED).sum()) for chunk in filter(len, table.chunks()))
     labels = stream.schema.labels
     classes = f"{len(labels):,} classes ({quoted(map(str, labels))})"
     return f"label {stream.schema.target!r}: {classes}, {unlabelled:,} rows without one"

@@ -4,68 +4,71 @@ import csv
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
 from oddl_jax.data import sources
-from oddl_jax.data.tables.cells import Notation, is_null, to_number
+from oddl_jax.data.tables.cells import is_null
+from oddl_jax.encoders.choice import stored_choice
 from oddl_jax.errors import OddlError
 from oddl_jax.files import replacing
+from oddl_jax.learners.interface import Prediction
+from oddl_jax.run.novelty import novelty_of
 from oddl_jax.run.predictor import Predictor
 from oddl_jax.run.workdir import Workdir
 from oddl_jax.settings import StreamSettings
+from oddl_jax.spreadsheets import as_text
 
 Columns = dict[str, Sequence[Any]]
 # These say how one file is written. The first two are found afresh for each, and the rest default to the run's.
 READING_SETTINGS = ("decimal", "sheet", "date_order", "encoding", "header")
 
 
-def as_text(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running a label or file name as a formula."""
-    if is_null(value):
-        return ""
-    risky = isinstance(value, str) and len(value) > 1 and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{value}" if risky and to_number(value, Notation()) is None else value
+class Request(NamedTuple):
+    """The optional columns."""
+
+    keep: Sequence[str] = ()  # copied from the input
+    probabilities: bool = False  # one for each class
+    false_alarms: float | None = None  # `is_novel`, at this rate
 
 
 def write_predictions(
-    workdir: Path,
-    changes: dict[str, Any],
-    output: Path,
-    data_dir: str | None,
-    keep: Sequence[str] = (),
-    probabilities: bool = False,
+    workdir: Path, changes: dict[str, Any], output: Path, data_dir: str | None, request: Request
 ) -> int:
-    """Returns the number of rows.
-
-    `changes` say where the rows are and how they are written. `keep` names columns to copy from them, and
-    `probabilities` adds a column for each class.
-    """
+    """Returns the number of rows. `changes` say where the rows are and how they are written."""
     usable = [f"stream.{name}" for name in READING_SETTINGS]
-    if unusable := set(changes) - {"stream.path", *usable}:
+    if unusable := set(changes) - {"stream.path", "stream.encoder", *usable}:
         raise OddlError(f"oddl predict can set only {', '.join(usable)}, not {', '.join(sorted(unusable))}")
     if output.resolve() == Path(changes["stream.path"]).resolve():
         raise OddlError("--output would overwrite --data")
     folder = Workdir(workdir)
     config, trainer, _ = folder.restore()
     schema = folder.read_schema()
-    if probabilities and not schema.labels:
+    if request.probabilities and not schema.labels:
         raise OddlError("--probabilities needs classes, and this model was trained without labels")
     afresh = {f"stream.{name}": getattr(StreamSettings(), name) for name in READING_SETTINGS[:2]}
     settings = config.override(afresh | changes).stream
     predictor = Predictor(trainer)
-    inputs = sources.read_inputs(settings, sources.resolve_data_dir(data_dir), schema, keep)
-    batches = (_joined(_columns(predictor, schema.labels, x, probabilities), kept, bool(keep)) for x, kept in inputs)
+    threshold = None if request.false_alarms is None else predictor.novelty_threshold(request.false_alarms)
+    choice = stored_choice(schema.encoder, changes.get("stream.encoder"))
+    inputs = sources.read_inputs(settings, sources.resolve_data_dir(data_dir), schema, request.keep, choice)
+
+    def columns(x: np.ndarray, kept: Columns) -> Columns:
+        prediction = predictor.predict(x)
+        answers = _answer_columns(prediction, schema.labels, request.probabilities)
+        if not request.keep:  # the names of image files keep their place from the first release
+            return answers | kept | _novelty_columns(prediction, threshold)
+        return _joined(kept, answers | _novelty_columns(prediction, threshold))
+
     write = _write_parquet if output.suffix.lower() in (".parquet", ".pq") else _write_csv
     with replacing(output) as partial:
-        return write(partial, batches)
+        return write(partial, itertools.starmap(columns, inputs))
 
 
-def _columns(predictor: Predictor, labels: list[Any], x: np.ndarray, every_class: bool) -> Columns:
-    prediction = predictor.predict(x)
+def _answer_columns(prediction: Prediction, labels: list[Any], every_class: bool) -> Columns:
     if not labels:
         elbos = np.asarray(prediction.affinity)
         return {"prediction": elbos.argmax(1).tolist(), "elbo": elbos.max(1).astype(float).round(3).tolist()}
@@ -80,10 +83,22 @@ def _columns(predictor: Predictor, labels: list[Any], x: np.ndarray, every_class
     return columns
 
 
-def _joined(predicted: Columns, kept: Columns, kept_first: bool) -> Columns:
+def _novelty_columns(prediction: Prediction, threshold: float | None) -> Columns:
+    novelty = novelty_of(prediction)
+    if novelty is None:
+        return {}
+    columns: Columns = {"novelty": novelty.round(4).tolist()}
+    return columns if threshold is None else columns | {"is_novel": (novelty > threshold).tolist()}
+
+
+def _joined(kept: Columns, predicted: Columns) -> Columns:
     if clashing := sorted(kept.keys() & predicted.keys()):
         raise OddlError(f"--keep: the output has a column {clashing[0]!r} of its own. Rename the one in the data")
-    return kept | predicted if kept_first else predicted | kept
+    return kept | predicted
+
+
+def _cell(value: Any) -> Any:
+    return "" if is_null(value) else as_text(value)
 
 
 def _write_csv(path: Path, batches: Iterable[Columns]) -> int:
@@ -93,7 +108,7 @@ def _write_csv(path: Path, batches: Iterable[Columns]) -> int:
         for columns in batches:
             if not rows:
                 writer.writerow(map(as_text, columns))
-            writer.writerows(map(as_text, row) for row in zip(*columns.values(), strict=True))
+            writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
             rows += len(columns["prediction"])
     return rows
 

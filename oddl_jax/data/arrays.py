@@ -44,7 +44,8 @@ class NpyFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         mapped = self._map()
-        self.shape, self.dtype = mapped.shape, mapped.dtype
+        self.shape = mapped.shape
+        self.dtype = mapped.dtype
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         return np.array(self._map()[rows])
@@ -67,8 +68,10 @@ def _as_images(x: np.ndarray) -> np.ndarray | None:
 
 def _check_numeric(x: np.ndarray, source: str) -> None:
     if x.ndim < 2 or 0 in x.shape[1:]:
+        hint = ". Texts and image files need an encoder" if x.dtype.kind in "UOT" else ""
         raise OddlError(
             f"{source}: expected rows of vectors (N, D) or images (N, H, W[, C]), and each row has shape {x.shape[1:]}"
+            + hint
         )
     if x.dtype.kind not in "biuf":
         raise OddlError(f"{source}: expected numbers, not {x.dtype}")
@@ -81,13 +84,20 @@ def _white(pictures: np.ndarray) -> int:
     return int(pictures.min() >= 0 and pictures.max() <= 1)
 
 
-def describe(first_rows: np.ndarray, source: str, image_size: int) -> Schema:
-    """Arrays shaped like images, with values from 0 to 1 or 255, are images. All else is flattened to vectors."""
+def describe_images(first_rows: np.ndarray, source: str, image_size: int) -> Schema | None:
+    """Arrays shaped like images, with values from 0 to 1 or 255, are images."""
     _check_numeric(first_rows, source)
     pictures = _as_images(first_rows)
-    if pictures is not None and (white := _white(pictures)):
-        height, width, channels = pictures.shape[1:]
-        return Schema([], list(images.fitted_shape(height, width, min(channels, 3), image_size)), white)
+    if pictures is None or not (white := _white(pictures)):
+        return None
+    height, width, channels = pictures.shape[1:]
+    return Schema([], list(images.fitted_shape(height, width, min(channels, 3), image_size)), white)
+
+
+def describe(first_rows: np.ndarray, source: str, image_size: int) -> Schema:
+    """What is not images is flattened to vectors."""
+    if schema := describe_images(first_rows, source, image_size):
+        return schema
     if first_rows[0].size > MOST_FEATURES:
         raise OddlError(f"{source}: {first_rows[0].size:,} features, and the limit is {MOST_FEATURES:,}")
     return Schema([], [first_rows[0].size])

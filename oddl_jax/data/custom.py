@@ -5,17 +5,19 @@ import hashlib
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from oddl_jax.data import arrays, images
+from oddl_jax.data import arrays, encoded, images
 from oddl_jax.data.edits import edited_error
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import CHUNK_BYTES, Examples, Schema, Stream, TestSet, read_by_index
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings import StreamSettings
-from oddl_jax.spec import Spec
+
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
 
 Arrays = Mapping[str, Any] | tuple[Any, Any]
 
@@ -28,6 +30,7 @@ class Split(NamedTuple):
     y: Any
     files: list[str] | None = None
     tasks: Any = None
+    features: encoded.Features | None = None  # what `x` is, if it has been through an encoder
 
     def places(self) -> Iterator[np.ndarray]:
         count = self.x.shape[0]
@@ -39,6 +42,17 @@ class Split(NamedTuple):
         if isinstance(self.x, _Pictures) and not schema.pixel_range:
             raise OddlError(f"{self.name}: these are images, and the model takes vectors")
         return arrays.to_rows(x, schema, self.name, int(places[0]))
+
+
+def with_features(split: Split, choice: "EncoderChoice | None") -> Split:
+    """The split through the encoder, if there is one. That reads each image at its own size."""
+    if choice is None:
+        return split
+    if isinstance(split.x, _Pictures):
+        features = encoded.encode_items(choice, "image", split.x.items, split.name)
+    else:
+        features = encoded.encode_array(choice, split.x, split.name)
+    return split._replace(x=features.values, features=features)
 
 
 class _Pictures:
@@ -123,11 +137,13 @@ def open_splits(location: str, data_dir: Path, settings: StreamSettings, schema:
     if suffix in images.SUFFIXES:
         return [Split(str(path), _Pictures([path], images.open_image, settings.image_size, schema), None)]
     if suffix not in (".npz", ".npy"):
-        raise OddlError(f"{path}: expected .npz, .npy, a folder, tfds:NAME, or a table (.csv, .tsv, .parquet, .arff)")
+        raise OddlError(f"{path}: expected .npz, .npy, a folder, tfds:NAME, or a table such as .csv or .parquet")
     return _array_splits(path, arrays.read_npz(path) if suffix == ".npz" else {"x_train": arrays.NpyFile(path)})
 
 
 def _schema_of(split: Split, image_size: int) -> Schema:
+    if split.features:
+        return split.features.schema([])
     first = next(split.places())
     return arrays.describe(split.x[first], split.name, image_size)
 
@@ -147,7 +163,7 @@ class _CheckedRows:
         self.split = split
         self.schema = schema
         self.y = np.zeros(split.x.shape[0], np.int32)
-        self.digest = hashlib.sha256()
+        self.digest = hashlib.sha256(split.features.digest if split.features else b"")
         self._checksums = np.zeros(len(self.y), np.uint32)
         for places in split.places():
             x = split.rows(places, schema)
@@ -155,7 +171,7 @@ class _CheckedRows:
                 labels = split.y[places].ravel()
                 source = f"{split.name}, label of row"
                 self.y[places] = vocabulary.encode(labels, source, places.tolist(), extend=extend)
-            self.digest.update(x.tobytes() + self.y[places].tobytes())
+            self.digest.update((b"" if split.features else x.tobytes()) + self.y[places].tobytes())
             self._checksums[places] = _checksums(x)
 
     def take(self, places: np.ndarray) -> np.ndarray:
@@ -187,13 +203,31 @@ def _task_numbers(train: Split, test: Split | None) -> tuple[np.ndarray | None, 
     return train_numbers, np.searchsorted(names, test_names)
 
 
-def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None, data: Arrays | None = None) -> Stream:
+def _separate_test_split(settings: StreamSettings, data_dir: Path, train: Split, schema: Schema | None) -> Split:
+    """The rows of `stream.test_path`. Images take the training images' shape."""
+    if schema is None and isinstance(train.x, _Pictures):
+        schema = Schema([], list(train.x.shape[1:]), 255)
+    return open_splits(settings.test_path, data_dir, settings, schema)[-1]
+
+
+def open_arrays(
+    settings: StreamSettings,
+    data_dir: Path,
+    schema: Schema | None,
+    data: Arrays | None = None,
+    choice: "EncoderChoice | None" = None,
+) -> Stream:
     """The rows in file order. All are read once, so that bad input is refused before anything is learned or stored."""
     train, *others = open_splits(settings.path, data_dir, settings, schema) if data is None else _given_splits(data)
     labelled = settings.labelled and train.y is not None
     if schema and labelled != bool(schema.labels):
         trained = "with" if schema.labels else "without"
         raise OddlError(f"{train.name}: the model was trained {trained} labels, unlike these rows")
+    if settings.test_path:
+        if others:
+            warn(f"the test rows are those of {settings.test_path}, so the ones beside the training rows are not used")
+        others = [_separate_test_split(settings, data_dir, train, schema)]
+    train = with_features(train, choice)
     schema = schema or _schema_of(train, settings.image_size)
     vocabulary = Vocabulary(schema.labels) if labelled else None
     rows = _CheckedRows(train, schema, vocabulary, extend=True)
@@ -205,14 +239,17 @@ def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None,
     tasks, test_tasks = _task_numbers(train, test)
     test_set = None
     test_digest = hashlib.sha256(b"" if tasks is None else tasks.tobytes())
+    remarks = train.features.remarks if train.features else ()
     if test:
+        test = with_features(test, choice)
+        remarks += test.features.remarks if test.features else ()
         test_rows = _CheckedRows(test, schema, vocabulary, extend=False)
         groups = test_rows.y if test_tasks is None else test_tasks
         test_set = TestSet(test_rows.take, test_rows.y if labelled else None, groups, has_tasks=test_tasks is not None)
         test_digest.update(test_rows.digest.digest() + groups.tobytes())
 
     labels = vocabulary.labels if vocabulary else []
-    spec = Spec(tuple(schema.shape), FIRST_CLASS_CAPACITY * labelled)
+    spec = schema.spec(FIRST_CLASS_CAPACITY * labelled)
     return Stream(
         spec=spec,
         schema=dataclasses.replace(schema, labels=labels),
@@ -220,7 +257,10 @@ def open_arrays(settings: StreamSettings, data_dir: Path, schema: Schema | None,
         read=read_by_index(lambda places: (rows.take(places), rows.y[places]), len(rows.y), train.x.shape[1:]),
         fingerprint=rows.digest.hexdigest(),
         test=test_set,
-        remarks=(f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(labels)} classes",),
+        remarks=(
+            f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(labels)} classes",
+            *remarks,
+        ),
         test_fingerprint=test_digest.hexdigest(),
         examples=Examples(rows.take, rows.y, tasks),
     )

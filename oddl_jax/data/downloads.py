@@ -1,57 +1,123 @@
-"""Checksummed downloads through tensorflow-datasets, which needs no TensorFlow for this."""
+"""Checksummed downloads, which go on where they stopped."""
 
 import contextlib
 import hashlib
-import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from oddl_jax.errors import OddlError
+import filelock
+import tqdm
 
-CONNECT_SECONDS = 4
+from oddl_jax.errors import OddlError
+from oddl_jax.files import cache_home
+
+CONNECT_SECONDS = 5
+SILENT_SECONDS = 30
+RETRY_PAUSES = (0.0, 0.5, 2.0)  # seconds before each round of the sources; a round that brings bytes is not counted
+BLOCK_BYTES = 2**16
 
 
 class Download(NamedTuple):
     url: str
     size: int
     sha256: str
+    mirrors: tuple[str, ...] = ()  # other URLs of the same bytes
+    saved_as: str = ""  # its name in the folder that a user may fill by hand, if not the URL's
 
     @property
     def name(self) -> str:
-        return self.url.rpartition("/")[2]
+        return self.saved_as or self.url.rpartition("/")[2]
+
+    def matches(self, content: bytes) -> bool:
+        return hashlib.sha256(content).hexdigest() == self.sha256
+
+
+def published(sources: Sequence[str], path: str, size: int, sha256: str, saved_as: str = "") -> Download:
+    """The file at `path` under each of the `sources`, of which the first is tried first."""
+    first, *others = (source + path for source in sources)
+    return Download(first, size, sha256, tuple(others), saved_as)
+
+
+def on_github(repository: str, commit: str) -> tuple[str, str]:
+    return (
+        f"https://raw.githubusercontent.com/{repository}/{commit}/",
+        f"https://cdn.jsdelivr.net/gh/{repository}@{commit}/",
+    )
 
 
 def fetch(downloads: Sequence[Download], manual_dir: Path, alternative: Path) -> list[bytes]:
     """Each file's bytes, from `manual_dir` if it is there. `alternative` is the file that they are made into."""
     missing = [item for item in downloads if not (manual_dir / item.name).exists()]
     try:
-        downloaded = dict(zip(missing, _download(missing), strict=True)) if missing else {}
+        downloaded = _download_all(missing) if missing else {}
     except OSError as error:  # requests' errors are OSErrors
-        listing = "".join(f"\n  {item.url}" for item in missing)
+        listing = "".join(f"\n  {item.url}" + (f" as {item.saved_as}" if item.saved_as else "") for item in missing)
         raise OddlError(
-            f"cannot download {alternative.stem} ({type(error).__name__}). Put these files in {manual_dir}:{listing}\n"
+            f"cannot download {alternative.stem} ({error.strerror or type(error).__name__}). The same command goes on "
+            f"where this stopped. Or put these files in {manual_dir}:{listing}\n"
             f"or put a ready {alternative.name} in {alternative.parent}"
         ) from None
     contents = [downloaded[item] if item in downloaded else (manual_dir / item.name).read_bytes() for item in downloads]
     for item, content in zip(downloads, contents, strict=True):
-        if hashlib.sha256(content).hexdigest() != item.sha256:
+        if not item.matches(content):
             raise OddlError(f"{manual_dir / item.name} has the wrong checksum. Get it again from {item.url}")
     return contents
 
 
-def _download(downloads: Sequence[Download]) -> list[bytes]:
-    import requests
-    from tensorflow_datasets.core import download, utils
+def _download_all(downloads: Sequence[Download]) -> dict[Download, bytes]:
+    """Files wait in the user's cache until all are whole, so that an interruption costs none of them."""
+    folder = cache_home() / "downloads"
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / ".lock"):  # a sweep's workers may want the same file
+        contents = {item: _download(item, folder / item.sha256) for item in downloads}
+        for item in downloads:
+            (folder / item.sha256).unlink(missing_ok=True)
+    return contents
 
-    # TFDS sets no time-out and retries for minutes, so first see whether the host answers at all.
-    requests.head(downloads[0].url, timeout=CONNECT_SECONDS)
-    known = {item.url: download.checksums.UrlInfo(utils.Size(item.size), item.sha256, item.name) for item in downloads}
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(None):
-        manager = download.DownloadManager(download_dir=folder, url_infos=known, force_checksums_validation=True)
-        try:
-            return [Path(path).read_bytes() for path in manager.download([item.url for item in downloads])]
-        except download.download_manager.NonMatchingChecksumError:
-            raise OddlError(f"a download from {downloads[0].url.rpartition('/')[0]} has the wrong checksum") from None
-        except download.DownloadError as error:
-            raise ConnectionError from error
+
+def _download(item: Download, partial: Path) -> bytes:
+    partial.touch()
+    pauses = list(RETRY_PAUSES)
+    furthest = partial.stat().st_size
+    failure: Exception = ConnectionError()
+    while pauses:
+        time.sleep(pauses.pop(0))
+        for url in (item.url, *item.mirrors):
+            try:
+                _append_the_rest(url, partial, item)
+            except OSError as error:
+                failure = error
+                continue
+            if item.matches(content := partial.read_bytes()):
+                return content
+            failure = OddlError(f"the download from {url} has the wrong checksum")
+            partial.write_bytes(b"")
+        if partial.stat().st_size > furthest:
+            furthest = partial.stat().st_size
+            pauses = list(RETRY_PAUSES)
+    raise failure
+
+
+def _append_the_rest(url: str, partial: Path, item: Download) -> None:
+    import requests
+
+    done = partial.stat().st_size
+    if done >= item.size:
+        return
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
+    with contextlib.ExitStack() as held:
+        timeout = (CONNECT_SECONDS, SILENT_SECONDS)
+        response = held.enter_context(requests.get(url, headers=headers, stream=True, timeout=timeout))
+        response.raise_for_status()
+        if response.status_code != requests.codes.partial_content:  # the server sends the whole file again
+            done = 0
+        file = held.enter_context(partial.open("ab" if done else "wb"))
+        bar = tqdm.tqdm(desc=item.name, total=item.size, initial=done, unit="B", unit_scale=True, delay=1)
+        held.enter_context(bar)
+        for block in response.iter_content(BLOCK_BYTES):
+            file.write(block)
+            bar.update(len(block))
+            if file.tell() > item.size:  # it is not our file, and might never end
+                return

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
-from oddl_jax.data.downloads import Download, fetch
+from oddl_jax.data.downloads import fetch, on_github, published
 from oddl_jax.data.stream import Rows, Schema, Stream, read_by_index
 from oddl_jax.files import replacing
 from oddl_jax.spec import Spec
 
-_LOSING = "https://raw.githubusercontent.com/vlosing/driftDatasets/01d08dec716870a36ea793e26e7e896ba921fe5d/realWorld/"
+_LOSING = on_github("vlosing/driftDatasets", "01d08dec716870a36ea793e26e7e896ba921fe5d")
 DOWNLOADS = {
     "electricity": [
-        Download(_LOSING + "Elec2/elec2_data.dat", 2903434, "f96f3b096a5318c1dab465f9c64b50824f751d651a13b864137cfefac6a6bef2"),
-        Download(_LOSING + "Elec2/elec2_label.dat", 90624, "769805ed2f942698b72bb6398d1f685ddd2c8b01213334658df709466890c154"),
+        published(_LOSING, "realWorld/Elec2/elec2_data.dat", 2903434, "f96f3b096a5318c1dab465f9c64b50824f751d651a13b864137cfefac6a6bef2"),
+        published(_LOSING, "realWorld/Elec2/elec2_label.dat", 90624, "769805ed2f942698b72bb6398d1f685ddd2c8b01213334658df709466890c154"),
     ],
     "weather": [
-        Download(_LOSING + "weather/NEweather_data.csv", 664639, "e38ef95890ec0df3daee0493e92e59c38ae1c27cd01c4805367f189d52dfeed9"),
-        Download(_LOSING + "weather/NEweather_class.csv", 36318, "90f39b754a9c95fc34047beb41752ebeb6fa1cde4e2d03fad3d3c5a46aee360f"),
+        published(_LOSING, "realWorld/weather/NEweather_data.csv", 664639, "e38ef95890ec0df3daee0493e92e59c38ae1c27cd01c4805367f189d52dfeed9"),
+        published(_LOSING, "realWorld/weather/NEweather_class.csv", 36318, "90f39b754a9c95fc34047beb41752ebeb6fa1cde4e2d03fad3d3c5a46aee360f"),
     ],
 }  # fmt: skip
 HEADERS = {
@@ -66,7 +66,9 @@ GENERATORS: dict[str, Callable[[np.random.Generator], Rows]] = {
 
 def generated_stream(name: str, seed: int, fraction: float) -> Stream:
     x, y = GENERATORS[name](np.random.default_rng(seed))
-    x, y, length = x.astype(np.float32), y.astype(np.int32), max(1, int(fraction * len(y)))
+    x = x.astype(np.float32)
+    y = y.astype(np.int32)
+    length = max(1, int(fraction * len(y)))
     columns = [{"name": f"x{i + 1}", "kind": "number"} for i in range(x.shape[1])]
     read = read_by_index(lambda places: (x[places], y[places]), length, x.shape[1:])
     schema = Schema([0, 1], [x.shape[1]], columns=columns, target="target")

@@ -1,14 +1,19 @@
 """Arranging labelled rows into tasks (sections 6.1 to 6.4 of Ye and Bors 2025)."""
 
+import dataclasses
 import hashlib
-from typing import NamedTuple
+import math
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from oddl_jax.data.encoded import encode_array
 from oddl_jax.data.stream import Examples, Rows, Schema, Stream, TestSet, read_by_index
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
-from oddl_jax.spec import Spec
+
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
 
 VALIDATION_SEED = 2025
 
@@ -152,18 +157,34 @@ def planned_test_set(plan: Plan, test: Examples, labelled: bool, has_tasks: bool
     )
 
 
+def _encoded(choice: "EncoderChoice", x: np.ndarray, y: np.ndarray, needed: np.ndarray) -> tuple[Examples, Schema]:
+    """Only the rows `needed`, which rise, are encoded."""
+    features = encode_array(choice, x, "the benchmark", needed)
+    return Examples(lambda rows: features.values[np.searchsorted(needed, rows)], y), features.schema([])
+
+
 def benchmark_stream(
-    settings: StreamSettings, seed: int, data: Dataset, domains: list[Domain], shuffled: bool
+    settings: StreamSettings,
+    seed: int,
+    data: Dataset,
+    domains: list[Domain],
+    shuffled: bool,
+    choice: "EncoderChoice | None" = None,
 ) -> Stream:
-    shape = data.x_train.shape[1:]
     train = Examples(data.x_train.__getitem__, data.y_train)
     test = Examples(data.x_test.__getitem__, data.y_test)
-    planned = plan(settings, seed, train, data.x_train[0].size, domains, shuffled)
+    schema = Schema([], list(data.x_train.shape[1:]), 255)
+    if choice:
+        test, schema = _encoded(choice, data.x_test, data.y_test, np.arange(len(data.y_test)))
+    shape = tuple(schema.shape)
+    planned = plan(settings, seed, train, math.prod(shape), domains, shuffled)
+    if choice:
+        train, _ = _encoded(choice, data.x_train, data.y_train, np.unique(planned.rows))
     labels = np.argsort(planned.class_numbers).tolist() if settings.labelled else []
     length = len(planned.rows)
     return Stream(
-        spec=Spec(shape, len(labels)),
-        schema=Schema(labels, list(shape), 255),
+        spec=schema.spec(len(labels)),
+        schema=dataclasses.replace(schema, labels=labels),
         length=length,
         read=read_by_index(lambda places: take_planned(planned, train, settings.labelled, places), length, shape),
         fingerprint=hashlib.sha256(np.ascontiguousarray(data.x_train).data).hexdigest(),

@@ -1,22 +1,23 @@
 """A user's rows under `stream.order`, `stream.validation` and `stream.fraction`, whatever their source."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from oddl_jax.data import orders
+from oddl_jax.data.encoded import on_disk
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY
 from oddl_jax.data.stream import Examples, Rows, Stream, read_by_index
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings import StreamSettings
-from oddl_jax.spec import Spec
 
 
 def arrange(source: Stream, settings: StreamSettings, seed: int, shuffled: bool, known_labels: list[Any]) -> Stream:
     """`source` is in file order. `known_labels` are those of a model that goes on learning; they keep their numbers."""
+    if not source.length:  # an empty day's file
+        return source
     if settings.order == "drift":
         return _first_rows(source, max(1, int(settings.fraction * source.length)))
     in_file_order = settings.order == "file" and not shuffled
@@ -48,7 +49,7 @@ def arrange(source: Stream, settings: StreamSettings, seed: int, shuffled: bool,
     ends_are_scored = test_set is not None and test_set.has_tasks
     return dataclasses.replace(
         source,
-        spec=Spec(source.spec.shape, FIRST_CLASS_CAPACITY * labelled),
+        spec=source.schema.spec(FIRST_CLASS_CAPACITY * labelled),
         schema=dataclasses.replace(source.schema, labels=labels),
         length=len(plan.rows),
         read=read_by_index(
@@ -75,14 +76,14 @@ def _first_rows(source: Stream, length: int) -> Stream:
 
 def _spooled(source: Stream) -> Examples:
     """A table can only be read from its start, so its encoded rows go through a temporary file."""
-    labels = []
-    with tempfile.TemporaryFile() as file:
-        for x, y in source.read(0):
-            file.write(x.tobytes())
-            labels.append(y)
-        file.flush()
-        rows = np.memmap(file, source.spec.dtype, "r", shape=(source.length, *source.spec.shape))
-    return Examples(lambda places: np.array(rows[places]), np.concatenate(labels))
+    rows = on_disk((source.length, *source.spec.shape), source.spec.dtype)
+    labels = np.zeros(source.length, np.int32)
+    start = 0
+    for x, y in source.read(0):
+        rows[start : start + len(y)] = x
+        labels[start : start + len(y)] = y
+        start += len(y)
+    return Examples(lambda places: np.array(rows[places]), labels)
 
 
 def _test_examples(source: Stream) -> Examples | None:

@@ -4,20 +4,19 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddl_jax.data import custom, drift_sets, edits, image_sets, orders, own_orders
+from oddl_jax.data import custom, drift_sets, edits, image_sets, orders, own_orders, text_sets
 from oddl_jax.data.stream import Schema, Stream
-from oddl_jax.data.tables import Table, is_table, open_table
+from oddl_jax.data.tables import Table, is_table, open_table, with_test_table
 from oddl_jax.errors import OddlError
-from oddl_jax.files import PathLike, local_path
+from oddl_jax.files import PathLike, cache_home, local_path
 from oddl_jax.settings import StreamSettings
 
-
-def cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "oddl_jax"
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
 
 
 def resolve_data_dir(given: PathLike | None) -> Path:
@@ -31,8 +30,9 @@ def open_stream(
     schema: Schema | None = None,
     shuffled: bool = False,
     data: custom.Arrays | None = None,
+    choice: "EncoderChoice | None" = None,
 ) -> Stream:
-    """A benchmark, or a user's rows from `settings.path` or `data`.
+    """A benchmark, or a user's rows from `settings.path` or `data`, through the encoder if there is a `choice` of one.
 
     `schema` is that of a model that is to go on learning from a user's rows. `shuffled` mixes all tasks.
     """
@@ -40,17 +40,24 @@ def open_stream(
         raise OddlError("give the rows either as data or as stream.path, not both")
     if settings.order == "drift" and settings.validation:
         # Test-then-train has no test set to protect but the stream's own future.
-        first_share = dataclasses.replace(settings, fraction=max(settings.fraction * settings.validation, 0.001))
-        stream = open_stream(dataclasses.replace(first_share, validation=0.0), seed, data_dir, schema, shuffled, data)
+        fraction = max(settings.fraction * settings.validation, 0.001)
+        first_share = dataclasses.replace(settings, fraction=fraction, validation=0.0)
+        stream = open_stream(first_share, seed, data_dir, schema, shuffled, data, choice)
         remark = f"validation: only the first {stream.length:,} rows are learned and scored"
         return dataclasses.replace(stream, remarks=(*stream.remarks, remark))
     if settings.path or data is not None:
-        return _own_stream(settings, seed, data_dir, schema, shuffled, data)
+        return _own_stream(settings, seed, data_dir, schema, shuffled, data, choice)
     if not settings.dataset:
         raise OddlError("this config needs your data: add --data=PATH")
-    if settings.order == "drift":
-        return _drift_benchmark(settings, seed, data_dir, schema)
-    return _image_benchmark(settings, seed, data_dir, shuffled)
+    if settings.test_path:
+        raise OddlError("--test_data goes with --data: a benchmark has its own test rows")
+    if text_sets.is_text_set(settings.dataset, data_dir):
+        return _own_stream(_text_benchmark(settings, data_dir), seed, data_dir, schema, shuffled, None, choice)
+    if settings.order != "drift":
+        return _image_benchmark(settings, seed, data_dir, shuffled, choice)
+    if choice:
+        raise OddlError(f"the stream {settings.dataset} has only numbers, so an encoder has nothing to read")
+    return _drift_benchmark(settings, seed, data_dir, schema)
 
 
 def _own_stream(
@@ -60,19 +67,32 @@ def _own_stream(
     schema: Schema | None,
     shuffled: bool,
     data: custom.Arrays | None,
+    choice: "EncoderChoice | None",
 ) -> Stream:
     was_edited = edits.watch(local_path(settings.path)) if settings.path else lambda: False
     # Tasks are made of classes even when the learner is given no labels.
     reading = dataclasses.replace(settings, labelled=settings.labelled or settings.order in ("split", "fuzzy"))
-    if data is not None or not is_table(settings.path):
-        source = custom.open_arrays(reading, data_dir, schema, data)
+    if settings.validation or settings.order == "drift":  # the test rows are then not even read
+        reading = dataclasses.replace(reading, test_path="")
+    is_tabular = data is None and is_table(settings.path)
+    if reading.test_path and is_table(reading.test_path) != is_tabular:
+        raise OddlError(f"{reading.test_path}: the test rows must be a table if the training rows are, and else not")
+    if not is_tabular:
+        source = custom.open_arrays(reading, data_dir, schema, data, choice)
     elif settings.order in ("file", "drift"):
-        source = open_table(reading, schema)  # stops after the first `fraction` of its rows
+        source = open_table(reading, schema, choice)  # stops after the first `fraction` of its rows
         settings = dataclasses.replace(settings, fraction=1.0)
     else:
-        source = open_table(dataclasses.replace(reading, fraction=1.0), schema)
+        source = open_table(dataclasses.replace(reading, fraction=1.0), schema, choice)
+    if is_tabular and reading.test_path:
+        source = with_test_table(source, dataclasses.replace(reading, path=reading.test_path, sheet=""), choice)
     stream = own_orders.arrange(source, settings, seed, shuffled, known_labels=schema.labels if schema else [])
     return dataclasses.replace(stream, was_edited=was_edited)
+
+
+def _text_benchmark(settings: StreamSettings, data_dir: Path) -> StreamSettings:
+    train, test = (str(text_sets.table_path(settings.dataset, split, data_dir)) for split in ("train", "test"))
+    return dataclasses.replace(settings, path=train, test_path=test, target="label", text="text")
 
 
 def _drift_benchmark(settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None) -> Stream:
@@ -88,7 +108,9 @@ def _drift_benchmark(settings: StreamSettings, seed: int, data_dir: Path, schema
     return open_table(dataclasses.replace(settings, path=str(path), target="target"), schema)
 
 
-def _image_benchmark(settings: StreamSettings, seed: int, data_dir: Path, shuffled: bool) -> Stream:
+def _image_benchmark(
+    settings: StreamSettings, seed: int, data_dir: Path, shuffled: bool, choice: "EncoderChoice | None"
+) -> Stream:
     """Data sets joined by + follow one another, each with its own classes. Omniglot is one task."""
     if settings.order == "file":
         raise OddlError("this config needs your data: add --data=PATH")
@@ -104,23 +126,27 @@ def _image_benchmark(settings: StreamSettings, seed: int, data_dir: Path, shuffl
     if len({data.x_train.shape[1:] for data in sets}) > 1:
         raise OddlError(f"the images of {settings.dataset} differ in shape, so they cannot form one stream")
     joined = orders.Dataset(*map(np.concatenate, zip(*sets, strict=True)))
-    return orders.benchmark_stream(settings, seed, joined, domains, shuffled)
+    return orders.benchmark_stream(settings, seed, joined, domains, shuffled, choice)
 
 
 def read_inputs(
-    settings: StreamSettings, data_dir: Path, schema: Schema, keep: Sequence[str] = ()
+    settings: StreamSettings,
+    data_dir: Path,
+    schema: Schema,
+    keep: Sequence[str] = (),
+    choice: "EncoderChoice | None" = None,
 ) -> Iterator[tuple[np.ndarray, dict[str, Sequence[Any]]]]:
     """Chunks of rows to predict, with a table's `keep` columns or the names of image files.
 
     Of two splits, the test one is read.
     """
     if is_table(settings.path):
-        yield from Table(settings, schema, keep).inputs(keep)
+        yield from Table(settings, schema, keep, choice=choice).inputs(keep)
         return
     if keep:
         raise OddlError(f"{settings.path}: --keep names a table's columns, and this is no table")
     if any(column["kind"] not in ("number", "unused", "history") for column in schema.columns or []):
         raise OddlError(f"{settings.path}: the model was trained on a table of more than numbers, so it needs a table")
-    split = custom.open_splits(settings.path, data_dir, settings, schema)[-1]
+    split = custom.with_features(custom.open_splits(settings.path, data_dir, settings, schema)[-1], choice)
     for places in split.places():
         yield split.rows(places, schema), {"file": [split.files[i] for i in places]} if split.files else {}

@@ -25,6 +25,13 @@ class Schema:
     pixel_range: float = 0  # the value of white in arrays of images; 0 for vectors
     columns: list[dict[str, Any]] | None = None  # a table's features
     target: str = ""
+    encoder: dict[str, Any] | None = None  # the identity of the encoder that rows, or a table's texts, go through
+
+    def spec(self, num_classes: int) -> Spec:
+        if self.columns is None:
+            return Spec(tuple(self.shape), num_classes, ((0, self.shape[0]),) if self.encoder else ())
+        spans = tuple((entry["start"], entry["start"] + entry["width"]) for entry in self.columns if "start" in entry)
+        return Spec(tuple(self.shape), num_classes, spans)
 
 
 class Examples(NamedTuple):

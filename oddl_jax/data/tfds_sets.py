@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,11 +16,16 @@ class Field:
     """One feature of a data source, indexed like an array. Class numbers come back as their names."""
 
     def __init__(self, source: Any, key: str, feature: Any) -> None:
-        self.source, self.key, self.shape = source, key, (len(source), *feature.shape)
+        self.source = source
+        self.key = key
+        self.shape = (len(source), *feature.shape)
         self.names = np.array(feature.names) if isinstance(feature, tfds.features.ClassLabel) else None
 
     def __len__(self) -> int:
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, places: Any) -> np.ndarray:
         if np.ndim(places):

@@ -1,7 +1,6 @@
 """Features on disk, found by the content of their rows: one SQLite file for each encoder."""
 
 import contextlib
-import os
 import sqlite3
 import time
 import warnings
@@ -10,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+
+from oddl_jax.files import cache_home
 
 COMMIT_SECONDS = 2.0  # the most work that a killed process loses, beside the batch in hand
 LOCK_SECONDS = 60.0
@@ -22,7 +23,7 @@ class Entry(NamedTuple):
 
 
 def default_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "oddl_jax" / "features"
+    return cache_home() / "features"
 
 
 class FeatureCache:

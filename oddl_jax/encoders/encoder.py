@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tqdm
 
+from oddl_jax.encoders import array_rows, image_rows, text_rows
 from oddl_jax.encoders import cache as caching
-from oddl_jax.encoders import image_rows, text_rows
 from oddl_jax.errors import OddlError
 
 ROWS_AT_ONCE = 4096  # enough to fill the batches of texts that are sorted by length
-KINDS = {"image": image_rows, "text": text_rows}
+KINDS = {"image": image_rows, "text": text_rows, "array": array_rows}
 # What decides the features. A name and a revision only say where the model was found.
 DECIDING = {
     "kind": "kind of input",
@@ -41,6 +41,7 @@ class Encoded(NamedTuple):
     computed: int  # rows that went through the encoder; the others were cached or repeated
     empty: int  # missing or blank texts, which get the features of ""
     truncated: int  # texts of which only the start was read
+    digest: bytes = b""  # of the rows' content
 
 
 Compute = Callable[[list[Any]], Iterator[Computed]]
@@ -56,7 +57,7 @@ class Encoder:
     """Made by `load_encoder` or `function_encoder`.
 
     Attributes:
-        kind: "image" or "text".
+        kind: "image", "text", or "array" for a function that takes rows as they are.
         size: the number of features.
         identity: a JSON object for a run to store, and to give to `check` or `restore_encoder`.
         cache_file: where its features are kept, if they are.
@@ -99,6 +100,7 @@ class Encoder:
             raise OddlError(f"the features have the shape {shape}, and `out` has {features.shape}")
 
         total = Encoded(features, computed=0, empty=0, truncated=0)
+        content = hashlib.sha256()
         remaining = iter(rows)
         title = f"encoding {self.kind}s"
         bar = tqdm.tqdm(total=len(rows), desc=title, unit="row", disable=not progress, delay=1, mininterval=1)
@@ -106,18 +108,20 @@ class Encoder:
             for start in range(0, len(rows), ROWS_AT_ONCE):
                 chunk = [KINDS[self.kind].checked(row) for row in itertools.islice(remaining, ROWS_AT_ONCE)]
                 part = self._encode_chunk(chunk, features[start : start + len(chunk)], cache, bar)
+                content.update(part.digest)
                 total = Encoded(
                     features,
                     computed=total.computed + part.computed,
                     empty=total.empty + part.empty,
                     truncated=total.truncated + part.truncated,
                 )
-        return total
+        return total._replace(digest=content.digest())
 
     def _encode_chunk(self, rows: list[Any], out: np.ndarray, cache: caching.FeatureCache, bar: tqdm.tqdm) -> Encoded:
         places: dict[bytes, list[int]] = {}
-        for place, row in enumerate(rows):
-            places.setdefault(KINDS[self.kind].content_key(row), []).append(place)
+        keys = [KINDS[self.kind].content_key(row) for row in rows]
+        for place, key in enumerate(keys):
+            places.setdefault(key, []).append(place)
         truncated = np.zeros(len(rows), bool)
 
         def fill(key: bytes, entry: caching.Entry) -> None:
@@ -142,7 +146,7 @@ class Encoder:
                 fill(missing[position], entry)
         cache.commit()
         empty = rows.count("") if self.kind == "text" else 0
-        return Encoded(out, computed=len(missing), empty=empty, truncated=int(truncated.sum()))
+        return Encoded(out, len(missing), empty, int(truncated.sum()), digest=b"".join(keys))
 
 
 def _described(identity: Mapping[str, Any]) -> str:

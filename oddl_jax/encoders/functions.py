@@ -10,6 +10,10 @@ from oddl_jax.encoders.encoder import KINDS, CacheChoice, Computed, Encoder, dig
 from oddl_jax.errors import OddlError
 
 
+def function_name(function: Callable[[Any], Any]) -> str:
+    return getattr(function, "__qualname__", type(function).__name__)
+
+
 def function_encoder(
     function: Callable[[Any], Any],
     kind: str,
@@ -17,18 +21,21 @@ def function_encoder(
     name: str | None = None,
     version: str | None = None,
     side: int = 224,
+    example: Any = None,
     batch_size: int = 32,
     cache: CacheChoice = True,
 ) -> Encoder:
     """An encoder of your own. The function is called once here, on one row, to learn the number of features.
 
     Args:
-        function: from a list of N strings, or a uint8 array (N, side, side, 3), to features (N, F).
-        kind: "text" or "image".
+        function: from a list of N strings, a uint8 array (N, side, side, 3), or N rows of an array as they are,
+            to features (N, F).
+        kind: "text", "image" or "array".
         name: for a run's record; the function's own by default.
         version: your word that this name and version always give the same features. Without it nothing is
             cached, since the code and weights behind a function cannot be hashed.
         side: images are resized to this shorter edge, and cropped to a square.
+        example: for "array", any one row.
         batch_size: the most rows in a call.
         cache: False for none, or a folder in place of the user's cache folder.
 
@@ -41,11 +48,16 @@ def function_encoder(
         raise OddlError(f"an encoder's kind is {' or '.join(KINDS)}, not {kind!r}")
     if side < 1 or batch_size < 1:
         raise OddlError("an encoder's side and batch_size are at least 1")
-    name = name or getattr(function, "__qualname__", type(function).__name__)
+    if kind == "array" and example is None:
+        raise OddlError("an encoder of arrays needs an example of a row")
+    name = name or function_name(function)
     framing = image_rows.Framing(side, (side, side))
 
     def features_of(rows: list[Any], size: int | None) -> np.ndarray:
-        result = function(image_rows.framed(rows, framing) if kind == "image" else rows)
+        if kind == "image":
+            result = function(image_rows.framed(rows, framing))
+        else:
+            result = function(np.stack(rows) if kind == "array" else rows)
         try:
             features = np.asarray(result, np.float32)
         except (TypeError, ValueError) as error:
@@ -55,7 +67,7 @@ def function_encoder(
             raise OddlError(f"the encoder {name} must return the shape {expected}, and returned {features.shape}")
         return features
 
-    probe = np.full((side, side, 3), 128, np.uint8) if kind == "image" else "text"
+    probe = {"image": np.full((side, side, 3), 128, np.uint8), "text": "text", "array": example}[kind]
     size = features_of([probe], None).shape[1]
 
     def compute(rows: list[Any]) -> Iterator[Computed]:

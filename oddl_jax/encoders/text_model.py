@@ -11,6 +11,7 @@ from oddl_jax.encoders import sentence_settings
 from oddl_jax.encoders.encoder import Computed
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.encoders.text_network import TextTransformer
+from oddl_jax.encoders.tokens import Tokenize, tokenizer
 from oddl_jax.encoders.transformer import Layout
 from oddl_jax.encoders.weights import Parameters, Weights
 from oddl_jax.errors import OddlError
@@ -152,21 +153,18 @@ class TextModel:
             prepared = [(self.prompt + text[:most_characters]).strip() for text in whole]
             if self.settings.lower_case:
                 prepared = [text.lower() for text in prepared]
-            for text, encoding in zip(whole, self._tokenizer.encode_batch(prepared), strict=True):
-                truncated = bool(encoding.overflowing) or len(text) > most_characters
-                yield Tokens(np.array(encoding.ids, np.int32), truncated)
+            most = self.settings.max_tokens
+            for text, ids in zip(whole, self._tokenizer(prepared), strict=True):
+                kept = ids if len(ids) <= most else [*ids[: most - 1], ids[-1]]  # the last token closes the text
+                yield Tokens(np.array(kept, np.int32), truncated=len(ids) > most or len(text) > most_characters)
 
     @functools.cached_property
-    def _tokenizer(self) -> Any:
-        import tokenizers
-
+    def _tokenizer(self) -> Tokenize:
         try:
-            tokenizer = tokenizers.Tokenizer.from_buffer(self._tokenizer_json)
-        except ValueError as error:
+            # One token too many shows that a text is cut.
+            return tokenizer(self._tokenizer_json, self.settings.max_tokens + 1)
+        except Exception as error:  # `tokenizers` raises a bare Exception
             raise OddlError(f"{self._files.name}: its tokenizer.json cannot be read ({error})") from None
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(self.settings.max_tokens)
-        return tokenizer
 
     @functools.cached_property
     def variables(self) -> Parameters:

@@ -1,7 +1,6 @@
 """The river interface. river itself is optional."""
 
 import importlib.util
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -9,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from oddl_jax import model
-from oddl_jax.data.tables import chunks, dates, layout, targets
+from oddl_jax.data import given_rows
+from oddl_jax.data.tables import chunks, layout, targets
 from oddl_jax.data.tables.cells import Notation, is_missing
 from oddl_jax.data.tables.chunks import Chunk
-from oddl_jax.data.tables.encoder import Encoder, quoted
+from oddl_jax.data.tables.encoder import RowEncoder, quoted
 from oddl_jax.data.tables.recent import RecentRows, same_features
-from oddl_jax.errors import OddlError
+from oddl_jax.encoders.choice import EncoderChoice, EncoderLike, new_choice, with_encoder
+from oddl_jax.errors import OddlError, warn
+from oddl_jax.estimators.weights import Repeats
 from oddl_jax.files import PathLike
 from oddl_jax.presets import get_config, resolve_method
 
@@ -36,21 +38,27 @@ class DriftClassifier(Base):
     Values are read as in a table's file. A feature may first appear late, and rows may be sparse: when the
     features change, the model is learned again from the last 2,000 rows. A loaded model keeps its features.
     A row whose label is None, NaN or empty is not learned. `settings` are changes to the `drift` config.
+    Free text is hashed, or goes through `encoder`. A row of weight `w` is learned that many times.
     """
 
-    def __init__(self, method: str = "mdl_mixture", settings: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, method: str = "mdl_mixture", settings: Mapping[str, Any] | None = None, encoder: EncoderLike | None = None
+    ) -> None:
         self.method = method
         self.settings = settings
+        self.encoder = encoder
+        self._choice: EncoderChoice | None = None
+        self._repeats = Repeats()
         self._model: model.Model | None = None
-        self._encoder: Encoder | None = None
+        self._encoder: RowEncoder | None = None
         self._recent: RecentRows | None = RecentRows()  # None once the features are fixed
 
     @property
     def _multiclass(self) -> bool:
         return True
 
-    def learn_one(self, x: Row, y: Any) -> None:
-        self._learn(chunks.from_record(x), [y])
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        self._learn(chunks.from_record(x), [y], None if w == 1 else w)
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """Empty before anything has been learned."""
@@ -63,9 +71,9 @@ class DriftClassifier(Base):
         probabilities = self.predict_proba_one(x)
         return max(probabilities, key=probabilities.__getitem__, default=None)
 
-    def learn_many(self, X: Any, y: Any) -> None:
+    def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """The rows of a DataFrame, an array or a list of dicts, in order. Far faster than `learn_one` on each."""
-        self._learn(chunks.from_rows(X), _label_list(y))
+        self._learn(chunks.from_rows(X), _label_list(y), w)
 
     def predict_proba_many(self, X: Any) -> pd.DataFrame:
         """Each row as if it were the next of the stream."""
@@ -86,37 +94,47 @@ class DriftClassifier(Base):
         self._model._save(path, {})
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
+    def load(cls, path: PathLike, *, encoder: EncoderLike | None = None) -> Self:
         """A saved estimator, or the workdir of a drift run on a table."""
-        loaded = model.load(path)
+        loaded = model.load(path, encoder=encoder)
         if loaded.config.stream.order != "drift" or loaded._schema.columns is None:
             raise OddlError(f"{path} does not hold a drift model of a table")
-        defaults = get_config("drift").flat()
-        of_the_run = ("name", "method", "stream.path", "stream.dataset", "stream.target")
+        encoder = encoder or loaded.config.stream.encoder or None
+        defaults = with_encoder(get_config("drift"), encoder).flat()
+        of_the_run = ("name", "method", "stream.path", "stream.dataset", "stream.target", "stream.encoder")
         changes = {
             key: value
             for key, value in loaded.config.flat().items()
             if value != defaults.get(key) and key not in of_the_run
         }
-        estimator = cls(loaded.config.method, changes or None)
+        estimator = cls(loaded.config.method, changes or None, encoder)
         estimator._model = loaded
-        others = [*layout.listed(loaded.config.stream, "ignore"), *filter(None, [loaded._schema.target])]
-        estimator._encoder = Encoder(loaded._schema.columns, others=others)
+        estimator._choice = loaded._choice
+        estimator._encoder = given_rows.table_encoder(loaded._schema, loaded.config.stream)
         estimator._recent = None
         return estimator
 
     def _probabilities(self, chunk: Chunk, at_once: int) -> np.ndarray:
         assert self._model is not None and self._encoder is not None
         self._encoder.warn_of_columns(chunk, new_ones=self._recent is None)
-        return self._model._probabilities(self._encoder.encode(chunk, extend=False), at_once)
+        rows = given_rows.encode_chunk(self._encoder, chunk, self._choice, extend=False)
+        return self._model._probabilities(rows, at_once)
 
-    def _learn(self, chunk: Chunk, labels: list[Any]) -> None:
+    def _learn(self, chunk: Chunk, labels: list[Any], weights: Any) -> None:
         """Bad input leaves the estimator as it was."""
         if len(chunk) != len(labels):
             raise OddlError(f"{len(chunk)} rows and {len(labels)} labels")
+        repeats = self._repeats
+        if weights is not None:
+            chosen, repeats = repeats.after(list(map(str, labels)), weights)
+            chunk = chunks.take_rows(chunk, chosen.tolist())
+            labels = [labels[row] for row in chosen]
         chunk, labels = self._labelled(chunk, labels)
-        if not labels:
-            return
+        if labels:
+            self._learn_labelled(chunk, labels)
+        self._repeats = repeats
+
+    def _learn_labelled(self, chunk: Chunk, labels: list[Any]) -> None:
         recent = self._recent
         widening = bool(recent and self._encoder and recent.lacks_room(self._encoder, chunk))
         reviewing = recent and (widening or self._encoder is None or recent.review_is_due(len(chunk)))
@@ -124,8 +142,7 @@ class DriftClassifier(Base):
             assert self._model is not None and self._encoder is not None
             self._encoder.warn_of_columns(chunk)
             with self._encoder.undoing_on_error():
-                _settle_date_orders(self._encoder, chunk)
-                self._model._learn(self._encoder.encode(chunk, extend=True), labels)
+                self._model._learn(given_rows.encode_chunk(self._encoder, chunk, self._choice, extend=True), labels)
         if recent:
             recent.add(chunk, labels)
             recent.widenings += widening
@@ -142,31 +159,26 @@ class DriftClassifier(Base):
     def _relearn(self, chunk: Chunk, labels: Sequence[Any], widening: bool) -> bool:
         """Guesses the columns afresh. If they differ, starts a model on the recent rows and these, and is true."""
         assert self._recent is not None
-        config = resolve_method(get_config("drift", {**(self.settings or {}), "method": self.method}))
-        entries, guesses = self._recent.lay_out(chunk, config.stream, self._encoder, widening)
+        config = get_config("drift", {**(self.settings or {}), "method": self.method})
+        config = resolve_method(with_encoder(config, self.encoder))
+        self._choice = self._choice or new_choice(config.stream, self.encoder, progress=False)
+        entries, guesses = self._recent.lay_out(chunk, config.stream, self._encoder, widening, self._choice)
         if self._encoder and same_features(self._encoder.entries, entries):
             self._encoder.revise(entries)
             return False
-        learning = model.Model._start(config, layout.table_schema(entries, "", "X"))
-        encoder = Encoder(entries, others=layout.listed(config.stream, "ignore"))
+        learning = model.Model._start(config, layout.table_schema(entries, "", "X", self._choice), self._choice)
+        encoder = RowEncoder(entries, others=layout.listed(config.stream, "ignore"))
         batches = [*self._recent.batches, (chunk, labels)]
-        rows = np.concatenate([encoder.encode(some, extend=True) for some, _ in batches])
+        rows = np.concatenate(
+            [given_rows.encode_chunk(encoder, some, self._choice, extend=True) for some, _ in batches]
+        )
         learning._learn(rows, [label for _, some in batches for label in some])
-        for name, guess in guesses.items():
-            if guess.kind == "unused" and not layout.chosen_setting(config.stream, name, guesses):
-                warnings.warn(f"the feature {name!r} is left out: {guess.reason}", stacklevel=4)
+        given_rows.warn_of_unused(guesses, config.stream)
         if self._recent.seen > self._recent.kept:
-            warnings.warn(
+            warn(
                 f"there are new features among {quoted(chunk.names)}, so the model starts again from its last "
-                f"{self._recent.kept:,} rows",
-                stacklevel=4,
+                f"{self._recent.kept:,} rows"
             )
         self._model = learning
         self._encoder = encoder
         return True
-
-
-def _settle_date_orders(encoder: Encoder, chunk: Chunk) -> None:
-    for entry in encoder.entries:
-        if entry["kind"] == "date" and not entry["order"] and (column := chunk.find(entry["name"])):
-            entry["order"] = dates.order_of(column.listed())

@@ -16,6 +16,9 @@ import jax.scipy.linalg
 import optax
 from jax import Array
 
+from oddl_jax.kernels.devices import on_accelerator
+from oddl_jax.kernels.precise import matmul
+
 RANK = 64
 NOISE = 4.0  # as a multiple of a feature's mean variance within a class
 PRIOR_ROWS = 10.0
@@ -43,15 +46,6 @@ class Densities(NamedTuple):
     spread: Array  # () a row's mean squared distance from its class's mean
 
 
-def _product(a: Array, b: Array) -> Array:
-    return jnp.matmul(a, b, precision="highest")
-
-
-def unit_length(x: Array) -> Array:
-    """Rows (..., D) scaled to length 1, as an encoder's features should be. A row of zeros stays."""
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-30)
-
-
 def empty_sums(key: Array, features: int, num_classes: int, rank: int = RANK) -> Sums:
     rank = min(rank, features)
     return Sums(
@@ -75,8 +69,8 @@ def accumulate(sums: Sums, x: Array, y: Array, mask: Array) -> Sums:
             probes=sums.probes,
             counts=sums.counts.at[label].add(present),
             means=sums.means.at[label].add(offset / (before + 1)),
-            sketches=sums.sketches.at[label].add(jnp.outer(_product(sums.probes, offset), weighted)),
-            scatters=sums.scatters.at[label].add(_product(offset, weighted)),
+            sketches=sums.sketches.at[label].add(jnp.outer(matmul(sums.probes, offset), weighted)),
+            scatters=sums.scatters.at[label].add(matmul(offset, weighted)),
         )
         return added, None
 
@@ -98,10 +92,10 @@ def _factor(probes: Array, sketch: Array, count: Array, scatter: Array, noise: f
     """
     rank, features = probes.shape
     penalty = noise * (count + PRIOR_ROWS) / features
-    gram = _product(sketch, sketch.T)
+    gram = matmul(sketch, sketch.T)
     # A class of fewer rows than probes makes both matrices singular, and float32 then makes them indefinite.
     jitter = 1e-5 * (scatter * rank / features + penalty) + 1e-6 * jnp.trace(gram) / penalty
-    core = penalty * (_product(sketch, probes.T) + jitter * jnp.eye(rank))
+    core = penalty * (matmul(sketch, probes.T) + jitter * jnp.eye(rank))
     factor = jnp.linalg.cholesky(gram + core)
     log_ratios = jnp.log(jnp.diagonal(factor) / jnp.diagonal(jnp.linalg.cholesky(core)))
     return factor, 2 * log_ratios.sum() / features
@@ -132,11 +126,11 @@ def distances(densities: Densities, x: Array) -> Array:
     """
     classes, rank, features = densities.loadings.shape
     # Squares are expanded into products, which is accurate only near the origin.
-    centre = _product(densities.counts, densities.means) / jnp.maximum(densities.counts.sum(), 1)
+    centre = matmul(densities.counts, densities.means) / jnp.maximum(densities.counts.sum(), 1)
     rows = x - centre
     means = densities.means - centre
-    squares = jnp.square(rows).sum(1)[:, None] - 2 * _product(rows, means.T) + jnp.square(means).sum(1)
-    latents = _product(rows, densities.loadings.reshape(-1, features).T).reshape(len(x), classes, rank)
+    squares = jnp.square(rows).sum(1)[:, None] - 2 * matmul(rows, means.T) + jnp.square(means).sum(1)
+    latents = matmul(rows, densities.loadings.reshape(-1, features).T).reshape(len(x), classes, rank)
     latents -= (densities.loadings * means[:, None]).sum(2)
     return _distance(squares - jnp.square(latents).sum(2), densities.counts, densities.spread)
 
@@ -154,12 +148,12 @@ def left_out(sums: Sums, densities: Densities, x: Array, y: Array, noise: float 
         others = jnp.maximum(count - 1, 0)
         offset = row - sums.means[label]
         from_others = offset * count / jnp.maximum(others, 1)
-        sketch = (sums.sketches[label] - jnp.outer(_product(sums.probes, offset), from_others)) / spread
+        sketch = (sums.sketches[label] - jnp.outer(matmul(sums.probes, offset), from_others)) / spread
         factor, _ = _factor(sums.probes, sketch, others, sums.scatters[label] / spread, noise)
-        latents = jax.scipy.linalg.solve_triangular(factor, _product(sketch, from_others), lower=True)
+        latents = jax.scipy.linalg.solve_triangular(factor, matmul(sketch, from_others), lower=True)
         return _distance(jnp.square(from_others).sum() - jnp.square(latents).sum(), others, spread)
 
-    at_once = None if jax.default_backend() == "cpu" else ROWS_AT_ONCE
+    at_once = ROWS_AT_ONCE if on_accelerator() else None
     to_own_class = jax.lax.map(of_row, (x, y), batch_size=at_once)
     is_own = jax.nn.one_hot(y, len(sums.counts), dtype=bool)
     return jnp.where(is_own, to_own_class[:, None], distances(densities, x))
@@ -208,13 +202,3 @@ def novelty(distances: Array, gate: Array) -> Array:
     The nearest density says how far off a row lies, and the gate's best score whether any class claims it.
     """
     return jnp.log(distances.min(1)) - gate.max(1)
-
-
-def novelty_threshold(left_out_novelty: Array, mask: Array, false_alarms: float | Array) -> Array:
-    """What a new row of a known class exceeds with a probability of at most about `false_alarms`.
-
-    It is the conformal quantile of the masked (N,) novelties of left-out rows, and infinite if they are too few.
-    """
-    descending = -jnp.sort(jnp.where(mask, -left_out_novelty, jnp.inf))
-    allowed = jnp.minimum(jnp.floor(false_alarms * (mask.sum() + 1)).astype(int), mask.sum())
-    return jnp.where(allowed > 0, descending[allowed - 1], jnp.inf)

@@ -9,6 +9,7 @@ from jax import Array
 
 from oddl_jax.kernels import scaling
 from oddl_jax.kernels.precise import matmul
+from oddl_jax.spec import Spans
 
 PATCH_SIDE = 6
 POOLS_PER_SIDE = 3
@@ -17,6 +18,7 @@ THRESHOLD = 0.5
 CONTRAST_FLOOR = 10 / 255**2
 WHITENING_FLOOR = 0.1
 PATCHES_PER_IMAGE = 40
+COLUMN_WEIGHT = 0.3  # the spread of a table's number, beside an encoder's features of length 1
 
 
 class PatchFilters(NamedTuple):
@@ -28,6 +30,12 @@ class Projection(NamedTuple):
     moments: scaling.Moments
     weights: Array  # (D, K)
     bias: Array  # (K,)
+
+
+class BalancedProjection(NamedTuple):
+    moments: scaling.Moments  # of the features that are not an encoder's
+    column_weight: Array  # () on those features
+    weights: Array  # (D, K)
 
 
 def patches(image: Array) -> Array:
@@ -95,6 +103,38 @@ def projected_features(projection: Projection, x: Array) -> Array:
     """One (D,) vector -> (K,) of unit length."""
     scaled = scaling.squash(projection.moments, x)
     return _unit_length(jax.nn.relu(matmul(scaled, projection.weights) + projection.bias))
+
+
+def _other_columns(x: Array, pretrained: Spans) -> Array:
+    is_other = np.ones(x.shape[-1], bool)
+    for start, stop in pretrained:
+        is_other[start:stop] = False
+    return x[..., np.flatnonzero(is_other)]
+
+
+def fit_balanced_projection(key: Array, x: Array, mask: Array, count: int, pretrained: Spans) -> BalancedProjection:
+    """`fit_projection` for rows x (N, D) that hold an encoder's features. The hyperplanes pass through the origin."""
+    others = _other_columns(x, pretrained)
+    moments = scaling.update_moments(scaling.empty_moments(others.shape[1]), others, mask)
+    typical_length = jnp.sqrt(jnp.square(scaling.squash(moments, others)).sum(1).mean(where=mask))
+    # However many the other columns are, together they count for no more than one text or image.
+    column_weight = 1 / jnp.maximum(typical_length, 1 / COLUMN_WEIGHT)
+    return BalancedProjection(moments, column_weight, jax.random.normal(key, (x.shape[1], count)))
+
+
+def balanced(projection: BalancedProjection, x: Array, pretrained: Spans) -> Array:
+    """x (N, D) -> (N, D): each encoder's features at unit length, then any other columns, scaled.
+
+    An encoder's features share one scale. Scaling each by its own spread would blow up those that carry nothing.
+    """
+    encoded = [_unit_length(jnp.nan_to_num(x[:, start:stop])) for start, stop in pretrained]
+    others = projection.column_weight * scaling.squash(projection.moments, _other_columns(x, pretrained))
+    return jnp.concatenate([*encoded, others], 1)
+
+
+def balanced_features(projection: BalancedProjection, x: Array, pretrained: Spans) -> Array:
+    """x (N, D) -> (N, K) of unit length."""
+    return _unit_length(jax.nn.relu(matmul(balanced(projection, x, pretrained), projection.weights)))
 
 
 def _unit_length(x: Array) -> Array:

@@ -1,6 +1,7 @@
 """From a config to a learner: the built-in ones on any networks and parts, and any method by its name."""
 
 import functools
+import operator
 from collections.abc import Callable
 
 import flax.linen as nn
@@ -17,6 +18,7 @@ from oddl_jax.learners.oddl.contracts import ExpansionRule, Initialiser, MemoryP
 from oddl_jax.learners.oddl.elbo_router import elbo_router
 from oddl_jax.learners.oddl.gate_router import gate_router
 from oddl_jax.learners.oddl.mixture import mixture
+from oddl_jax.learners.oddl.trial import on_trial
 from oddl_jax.learners.replay import replay
 from oddl_jax.registry import Method, find_method
 from oddl_jax.settings import Config
@@ -75,13 +77,21 @@ def mixture_learner(
     _check_spec(model, spec)
     if not model.has_vae:
         raise OddlError("a mixture's experts need a VAE: leave vae=True in expert_model")
-    capacity = config.memory
-    if base == "oddl_plus":
-        parts, capacity = _plus_parts(config, model)
-    else:
-        parts = _paper_parts(config, model, base)
+    has_gate = base == "oddl_plus" and model.has_classifier and router is None
+    parts = _plus_parts(config, model) if base == "oddl_plus" else _paper_parts(config, model, base)
     parts = Parts(rule or parts.rule, policy or parts.policy, initialiser or parts.initialiser, router or parts.router)
-    return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)
+    capacity = config.memory
+    if base == "oddl_plus" and model.has_classifier:  # held-out rows count against `memory`
+        capacity = max(config.memory - _held_out_rows(config), 1)
+    if not has_gate:
+        return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)
+
+    gate = Gate(config.gate, spec, config.stream.batch_size)
+    trial_rows = config.mixture.trial_rows
+    parts = parts._replace(router=gate_router(model, gate, _held_out_rows(config), on_trial=trial_rows > 0))
+    learner = mixture(model, parts, config.mixture, capacity, config.stream.batch_size)
+    learner = learner._replace(usual_novelty=operator.attrgetter("usual_novelty"))
+    return on_trial(learner, gate, trial_rows) if trial_rows else learner
 
 
 def replay_learner(config: Config, spec: Spec, *, model: ExpertModel | None = None) -> Learner:
@@ -111,15 +121,14 @@ def _paper_parts(config: Config, model: ExpertModel, variant: str) -> Parts:
     return Parts(rule, policy(), initialiser(model), elbo_router(model))
 
 
-def _plus_parts(config: Config, model: ExpertModel) -> tuple[Parts, int]:
-    """Also returns the rows left for the experts' memory: held-out rows count against `memory`."""
+def _plus_parts(config: Config, model: ExpertModel) -> Parts:
+    """Short of the gate, which needs labels."""
     rule = code_length_rule(model, config.mixture.window)
-    parts = Parts(rule, policies.evict_random(), initialisers.copy_nearest(model), elbo_router(model))
-    if not model.has_classifier:
-        return parts, config.memory
-    held_out = min(max(config.memory // 4, 1), MOST_HELD_OUT_ROWS)
-    gate = Gate(config.gate, model.spec, config.stream.batch_size)
-    return parts._replace(router=gate_router(model, gate, held_out)), max(config.memory - held_out, 1)
+    return Parts(rule, policies.evict_random(), initialisers.copy_nearest(model), elbo_router(model))
+
+
+def _held_out_rows(config: Config) -> int:
+    return min(max(config.memory // 4, 1), MOST_HELD_OUT_ROWS)
 
 
 def make_learner(config: Config, spec: Spec) -> Learner:

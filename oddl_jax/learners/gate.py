@@ -17,7 +17,7 @@ ROWS_AT_ONCE = 1000
 
 
 class Extractor(NamedTuple):
-    filters: Any  # `PatchFilters` for images, a `Projection` for vectors
+    filters: Any  # `PatchFilters` for images, a `Projection` or a `BalancedProjection` for vectors
     centre: Array  # subtracting a rough mean keeps float32 sums accurate
 
 
@@ -37,7 +37,9 @@ class Gate:
     def __init__(self, settings: GateSettings, spec: Spec, batch_size: int) -> None:
         self.settings = settings
         self.spec = spec
-        self.filters = settings.filters or (512 if spec.is_colour else 256)
+        whole_row = () if spec.is_image else ((0, spec.size),)
+        self.pretrained = {"auto": spec.pretrained, "yes": spec.pretrained or whole_row, "no": ()}[settings.features]
+        self.filters = settings.filters or (512 if spec.is_colour or self.pretrained else 256)
         self.mirror = spec.is_image and {"auto": spec.is_colour, "yes": True, "no": False}[settings.mirror]
         self.batch_size = batch_size
         self.capacity = -(-ROWS_AT_ONCE // batch_size) * batch_size
@@ -78,6 +80,8 @@ class Gate:
     def _fit(self, key: Array, rows: Batch) -> Extractor:
         if self.spec.is_image:
             filters: Any = features.fit_patch_filters(key, rows.x, rows.mask, self.filters)
+        elif self.pretrained:
+            filters = features.fit_balanced_projection(key, rows.x, rows.mask, 8 * self.filters, self.pretrained)
         else:
             filters = features.fit_projection(key, rows.x, rows.mask, 8 * self.filters)
         sample = self._features(Extractor(filters, jnp.zeros(())), rows.x[:200])
@@ -89,6 +93,8 @@ class Gate:
             plain = features.patch_features(extractor.filters, image)
             return (plain + features.patch_features(extractor.filters, image[:, ::-1])) / 2 if self.mirror else plain
 
+        if self.pretrained:
+            return features.balanced_features(extractor.filters, x, self.pretrained) - extractor.centre
         if not self.spec.is_image:
             return features.projected_features(extractor.filters, x) - extractor.centre
         # One image's responses fit a CPU's cache; an accelerator wants many at once.

@@ -29,6 +29,7 @@ class Prediction(NamedTuple):
     probabilities: Array  # (N, C)
     affinity: Array | None = None  # (N, P): each expert's ELBO, −inf where it cannot be chosen
     parts: dict[str, Array] | None = None  # (N,) labels from each part of a combination, alone
+    novelty: Array | None = None  # (N,): higher is less like anything learned; by default minus the best affinity
 
 
 class Experts(NamedTuple):
@@ -72,3 +73,4 @@ class Learner(NamedTuple, Generic[Live, Readout]):
     freeze: Callable[[Live], Any] | None = None  # an entry of `frozen`
     experts: Experts | None = None
     legend: Legend = Legend()
+    usual_novelty: Callable[[Readout], Array] | None = None  # of past rows, as if unlearned; NaN is padding

@@ -1,4 +1,4 @@
-"""ODDL's loop, with expansion by description length and routing by the gate."""
+"""ODDL's loop, with expansion by description length and routing by the gate. On features, class experts."""
 
 from typing import TYPE_CHECKING
 
@@ -11,8 +11,13 @@ if TYPE_CHECKING:
 
 
 def build(config: Config, spec: Spec) -> "Learner":
+    from oddl_jax.learners.class_experts import class_experts
     from oddl_jax.learners.factories import mixture_learner
+    from oddl_jax.learners.gate import Gate
 
+    gate = Gate(config.gate, spec, config.stream.batch_size)
+    if gate.pretrained and spec.num_classes:
+        return class_experts(gate, config.memory)
     return mixture_learner(config, spec, base="oddl_plus")
 
 
@@ -20,5 +25,5 @@ register_method(
     "oddl_plus",
     build,
     about="expansion by description length, and the ridge gate",
-    uses=("memory", "expert", "gate", "mixture.window", "mixture.probes", "mixture.max_experts"),
+    uses=("memory", "expert", "gate", "mixture.window", "mixture.probes", "mixture.max_experts", "mixture.trial_rows"),
 )

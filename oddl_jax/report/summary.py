@@ -18,6 +18,7 @@ _ROWS = {
     "log_likelihood": ("log-likelihood", "{:.2f} nats"),
     "log_likelihood_best_expert": ("by the best expert, as in the paper", "{:.2f} nats"),
     "num_experts": ("experts", "{}"),
+    "experts_stopped_at": ("experts stopped, behind the gate", "at row {:,}"),
     "samples_seen": ("rows seen", "{:,}"),
     "unlabelled_rows": ("of those, without a label", "{:,}"),
     "state_bytes": ("state", "{:,} bytes"),
@@ -34,4 +35,6 @@ def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
         if key in results:
             values = results[key] if isinstance(results[key], list) else [results[key]]
             rows.append((name, "  ".join(map(form.format, values))))
+    if "encoder" in results:
+        rows.append(("on pretrained features of", results["encoder"]["name"]))
     return rows

@@ -78,6 +78,7 @@ class Checkpoints:
             "format_version": FORMAT_VERSION,
             "shape": list(trainer.spec.shape),
             "num_classes": trainer.spec.num_classes,
+            "pretrained": [list(span) for span in trainer.spec.pretrained],
             "batch_size": trainer.batch_size,
             "learned": trainer.learned,
             "expansions": list(trainer.expansions),
@@ -134,7 +135,9 @@ class Checkpoints:
         """The trainer that was saved, on whatever devices there are now."""
         manifest = snapshot.manifest
         version = manifest["format_version"]
-        spec = Spec(tuple(manifest["shape"]), manifest["num_classes"])
+        spec = Spec(
+            tuple(manifest["shape"]), manifest["num_classes"], tuple(map(tuple, manifest.get("pretrained", ())))
+        )
         learner = make_learner(config, spec)
         like = template(learner, len(snapshot.frozen))
         try:

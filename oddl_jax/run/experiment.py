@@ -7,6 +7,7 @@ from typing import Any
 from oddl_jax.data import sources
 from oddl_jax.data.custom import Arrays
 from oddl_jax.data.stream import Stream
+from oddl_jax.encoders.choice import EncoderChoice, EncoderLike, new_choice, stored_choice, with_encoder
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.files import PathLike
 from oddl_jax.learners.factories import make_learner
@@ -27,6 +28,7 @@ def train(
     workdir: PathLike,
     *,
     data: Arrays | None = None,
+    encoder: EncoderLike | None = None,
     data_dir: PathLike | None = None,
     continue_from: PathLike | None = None,
     shard: bool = False,
@@ -39,13 +41,14 @@ def train(
       workdir: the run's folder.
       data: your own rows, in place of `stream.path`: a pair `(x, y)`, or a mapping with the names of an `.npz`
         (`x_train`, and any of `y_train`, `task_train`, `x_test`, `y_test`, `task_test`).
+      encoder: in place of `stream.encoder`; it may be a function from a batch of rows to their features.
       data_dir: where benchmarks are kept.
       continue_from: a finished run to learn on from.
       shard: whether to spread the work over all devices.
       quiet: whether to do without the progress bar and remarks.
     """
     started = time.monotonic()
-    config = resolve_method(config)
+    config = resolve_method(with_encoder(config, encoder))
     folder = Workdir(workdir)
     accelerators.warn_if_unused()
     with contextlib.ExitStack() as held:
@@ -60,6 +63,7 @@ def train(
                 schema=parent.read_schema() if parent else None,
                 shuffled=METHODS[config.method].shuffled,
                 data=data,
+                choice=_encoder_choice(config, encoder, folder, parent, progress=not quiet),
             )
             check_labels(config, stream.spec.num_classes > 0)
             learner = make_learner(config, stream.spec)  # refuses what does not suit the data before any writing
@@ -73,6 +77,19 @@ def train(
         with contextlib.closing(Run(config, stream, folder, trainer, position, started, quiet)) as run:
             run.learn()
             return write_results(run)
+
+
+def _encoder_choice(
+    config: Config, given: EncoderLike | None, folder: Workdir, parent: Workdir | None, progress: bool
+) -> EncoderChoice | None:
+    """A run that resumes or continues keeps the encoder that it began with, at the same revision."""
+    if parent:
+        is_named = "stream.encoder" in config.changed
+        return stored_choice(
+            parent.read_schema().encoder, given or (config.stream.encoder if is_named else None), progress
+        )
+    stored = folder.read_schema().encoder if layout.is_workdir(folder.path) else None
+    return new_choice(config.stream, given, stored, progress)
 
 
 def _identity(stream: Stream, parent: Workdir | None) -> dict[str, Any]:
@@ -92,9 +109,11 @@ def _check_parent(parent: Workdir, folder: Workdir, config: Config, has_data: bo
         raise OddlError(f"the run in {parent.path} has not finished. Run its command again first")
     if not has_data:
         raise OddlError("--continue_from needs --data, the rows to go on with")
+    if config.stream.encoder and not parent.read_schema().encoder:
+        raise OddlError(f"the model in {parent.path} was trained without an encoder, so it cannot use one")
     for key, value in config.flat().items():
         may_change = key == "name" or (key.startswith(("stream.", "run.")) and key != "stream.batch_size")
-        if not may_change and earlier.get(key, value) != value:
+        if not may_change and earlier.get(key, value) != value and not parent.predates(key, config):
             raise OddlError(f"the model in {parent.path} has {key}={earlier[key]!r}, which cannot change to {value!r}")
 
 

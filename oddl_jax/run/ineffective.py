@@ -68,9 +68,20 @@ def _by_networks(config: Config, learner: Learner) -> Iterator[Finding]:
     if not METHODS[config.method].built_in:  # a user's factory may give a shared setting a meaning of its own
         return
     if learner.experts and not learner.experts.model.has_classifier:
-        yield [*_keys("expert", _CLASSIFIER), *_keys("gate", "filters ridge mirror"), "mixture.loss"], "without labels"
+        yield (
+            [
+                *_keys("expert", _CLASSIFIER),
+                *_keys("gate", "filters ridge mirror features"),
+                "mixture.loss",
+                "mixture.trial_rows",
+            ],
+            "without labels",
+        )
     if learner.experts and not learner.experts.model.has_vae:
         yield _keys("expert", _VAE), f"on the method {config.method}, which has no VAE"
+    if config.method == "oddl_plus" and not learner.experts:
+        networks = [key for key in config.flat() if key.startswith(("expert.", "mixture."))]
+        yield networks, "on an encoder's features, where the experts of oddl_plus are its class densities"
     if config.expert.classifier != "resnet18":
         yield ["expert.stem_stride"], "unless expert.classifier is resnet18"
     if config.mdl.family != "prototypes":
@@ -84,7 +95,14 @@ def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
     if order in ("file", "drift"):
         yield _keys("stream", _TASKS), f"when stream.order is {order}"
     if order == "drift":
-        yield _keys("run", "evaluations evaluation_rows diagnostics"), "on a drift stream, where every row is scored"
+        scoring = ["stream.test_path", *_keys("run", "evaluations evaluation_rows diagnostics")]
+        yield scoring, "on a drift stream, where every row is scored"
+    if config.stream.validation:
+        yield ["stream.test_path"], "with stream.validation, which takes the test rows' place"
+    if not config.stream.encoder or is_table:
+        yield ["stream.encoder_crop"], "without an encoder of images"
+    if spec.is_image:
+        yield ["gate.features"], "on images"
     if order == "permuted":
         yield _keys("stream", "classes_per_task shuffle_classes"), "when stream.order is permuted"
     else:

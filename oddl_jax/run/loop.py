@@ -9,6 +9,7 @@ import numpy as np
 
 from oddl_jax.data.stream import Rows, Stream
 from oddl_jax.errors import OddlError
+from oddl_jax.learners.oddl.trial import EXPERTS_STOP
 from oddl_jax.run import evaluation, layout, processes
 from oddl_jax.run.journal import Journal
 from oddl_jax.run.logs import Logs
@@ -31,6 +32,7 @@ class Position:
     logs: dict[str, int] = dataclasses.field(default_factory=dict)  # their sizes
     highest_class: int = -1  # a user's classes are numbered as they arrive, so all up to this have been seen
     unlabelled: int = 0
+    experts_stopped_at: int = 0
 
 
 def _cut_at(chunks: Iterator[Rows], offset: int, points: list[int]) -> Iterator[Rows]:
@@ -118,6 +120,8 @@ class Run:
     def _count(self, progress: Progress) -> None:
         self.position.highest_class = int(progress.labels.max(initial=self.position.highest_class))
         self.position.unlabelled += int((progress.labels < 0).sum())
+        if EXPERTS_STOP in progress.notes:
+            self.position.experts_stopped_at = self.trainer.learned
         self.journal.note(self.trainer, progress)
 
     def _evaluate_if_due(self, points: list[int]) -> None:

@@ -9,6 +9,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.kernels.chunks import CHUNK, apply_in_chunks
 from oddl_jax.learners.experts.scoring import ExpertScorer
 from oddl_jax.learners.interface import Prediction
+from oddl_jax.run.novelty import novelty_of, novelty_threshold
 from oddl_jax.run.trainer import Trainer
 
 
@@ -41,8 +42,27 @@ class Predictor:
     @property
     def vaes(self) -> ExpertScorer:
         if self.experts is None or not self.has_vaes:
-            raise OddlError("this method has no VAE, so it cannot score, sample or reconstruct rows")
+            hint = ". Use novelty" if self.learner.usual_novelty else ""
+            raise OddlError("this method has no VAE, so it cannot score, sample or reconstruct rows" + hint)
         return self.experts
 
     def predict(self, x: np.ndarray, chunk: int = CHUNK) -> Prediction:
         return apply_in_chunks(self.learner.predict, self.readout, x, chunk)
+
+    def novelty(self, x: np.ndarray) -> np.ndarray:
+        novelty = novelty_of(self.predict(x))
+        if novelty is None:
+            raise OddlError("this method has no density, so it cannot say what is novel. Use oddl_plus")
+        return novelty
+
+    def novelty_threshold(self, false_alarms: float, x: np.ndarray | None = None) -> float:
+        """From familiar rows x, or else from those that the learner keeps for this."""
+        if x is not None:
+            return novelty_threshold(self.novelty(x), false_alarms)
+        if self.learner.usual_novelty is None:
+            raise OddlError(
+                "this method keeps no rows to set a threshold by. Use oddl_plus with labels, or in Python give "
+                "novelty_threshold some familiar rows that it has not learned"
+            )
+        usual = np.asarray(self.learner.usual_novelty(self.readout), float)
+        return novelty_threshold(usual[~np.isnan(usual)], false_alarms)

@@ -40,6 +40,10 @@ def _description(run: Run, predictor: Predictor) -> Results:
     }
     if unlabelled := run.position.unlabelled + int((run.trainer.waiting.y < 0).sum()):
         description["unlabelled_rows"] = unlabelled
+    if encoder := run.stream.schema.encoder:
+        description["encoder"] = {key: encoder[key] for key in ("name", "revision", "weights")}
+    if run.position.experts_stopped_at:
+        description["experts_stopped_at"] = run.position.experts_stopped_at
     if predictor.num_experts:
         description |= {"num_experts": predictor.num_experts, "expansions": run.trainer.expansions}
     return description

@@ -17,7 +17,7 @@ from oddl_jax.settings import Config, stored_config
 SAVED_MODEL = "saved model"
 READ_ATTEMPTS = 50
 # These say where data lies or how often to save. They cannot change a result.
-_MAY_DIFFER = {"stream.path", "run.checkpoint_seconds", "run.tensorboard"}
+_MAY_DIFFER = {"stream.path", "stream.test_path", "run.checkpoint_seconds", "run.tensorboard"}
 Record = dict[str, Any]
 
 
@@ -67,6 +67,14 @@ class Workdir:
     def read_schema(self) -> Schema:
         return Schema(**self.read_record()["schema"])
 
+    def predates(self, key: str, config: Config) -> bool:
+        """Whether the run began before this built-in setting existed, and the user has not changed it since.
+
+        The run then keeps the behaviour that it had, whatever value its named config has today.
+        """
+        is_built_in = not key.startswith(f"{config.method}.")
+        return is_built_in and key not in config.changed and key not in self.read_record()["settings"]
+
     def is_complete(self) -> bool:
         """Whether the newest checkpoint has learned the whole stream."""
         return bool(self.checkpoints.manifests()) and self.checkpoints.read_manifest()["extra"]["complete"]
@@ -89,7 +97,7 @@ class Workdir:
         differences = [
             f"{key} is {there.get(key, 'unset')!r} there and {here.get(key, 'unset')!r} here"
             for key in here | there
-            if there.get(key) != here.get(key) and key not in _MAY_DIFFER
+            if there.get(key) != here.get(key) and key not in _MAY_DIFFER and not self.predates(key, config)
         ]
         if differences:
             return differences

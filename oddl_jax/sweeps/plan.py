@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from oddl_jax.errors import OddlError
-from oddl_jax.presets import get_config, load_method, resolve_method, run_file
+from oddl_jax.presets import get_config, load_method, resolve_method, run_file, with_changes
 from oddl_jax.registry import METHODS
 from oddl_jax.settings import Config, own_fields
 
@@ -118,7 +118,7 @@ def plan(
             varied = _for_method(point, method)
             changes = _for_method(fixed, method) | varied
             used_keys |= changes.keys()
-            config = resolve_method(base.override(changes | {"method": method, "seed": seed}))
+            config = resolve_method(with_changes(base, changes | {"method": method, "seed": seed}))
             setup = Setup(config_name, argument)
             workdir = root / setup.changed(varied).folder(seed)
             job = Job(config, [*setup.changed(changes).arguments(seed), f"--workdir={workdir}"], workdir)

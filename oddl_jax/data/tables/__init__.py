@@ -2,6 +2,7 @@
 
 from oddl_jax.data.tables.encoder import feature_names
 from oddl_jax.data.tables.files import is_table
-from oddl_jax.data.tables.table import Table, open_table
+from oddl_jax.data.tables.streams import open_table, with_test_table
+from oddl_jax.data.tables.table import Table
 
-__all__ = ["Table", "feature_names", "is_table", "open_table"]
+__all__ = ["Table", "feature_names", "is_table", "open_table", "with_test_table"]

@@ -109,13 +109,15 @@ def _from_series(name: str, series: pd.Series) -> Column:
 
 
 def take_rows(chunk: Chunk, rows: Sequence[int]) -> Chunk:
-    """A copy of these rows, which rise. It keeps none of the others alive."""
-    renumbered = {row: number for number, row in enumerate(rows)}
+    """A copy of these rows, which rise and may repeat. It keeps none of the others alive."""
+    numbers: dict[int, list[int]] = {}
+    for number, row in enumerate(rows):
+        numbers.setdefault(row, []).append(number)
     columns = []
     for column in chunk.columns:
         old_rows = column.rows or range(len(chunk))
-        positions = [position for position, row in enumerate(old_rows) if row in renumbered]
-        new_rows = [renumbered[old_rows[position]] for position in positions]
+        positions = [position for position, row in enumerate(old_rows) for _ in numbers.get(row, ())]
+        new_rows = [number for row in old_rows for number in numbers.get(row, ())]
         if isinstance(column.values, np.ndarray):
             columns.append(column._replace(values=column.values[positions]))
         elif positions:

@@ -7,7 +7,7 @@ A schema's `columns` are JSON objects with a `name` and a `kind`. Those with fea
 | number   | 1        | `unit`, written after each value; `decimal`, `grouped`: of values that came as text |
 | category | `width`  | `values`: those with a feature of their own                                         |
 | date     | 6        | `order` of day and month, if known                                                  |
-| text     | `width`  | `encoder`: "hashed", or the name of a `TextEncoder`                                 |
+| text     | `width`  | `encoder`: "hashed", or "pretrained" with the `start` of its features in the row     |
 | sparse   | `width`  | `values`. It has no name, and takes every column that the schema does not name      |
 | unused   | 0        | a column that was met and left out                                                  |
 | history  | 0        | `learned`: the fingerprints of the files learned so far. It has no name             |
@@ -18,8 +18,8 @@ A column marked `ignored` keeps its features, and is read as missing. One marked
 import contextlib
 import math
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,13 @@ NAMED_KINDS = ("number", "category", "date", "text")
 CATEGORY_HASHES = 3
 MOST_WARNINGS = 100
 _FIXED_WIDTHS = {"number": 1, "category": format1.WIDTH, "date": len(dates.FEATURES)}
+
+
+class TextColumn(NamedTuple):
+    """What a pretrained encoder is to read, and where in the row its features go."""
+
+    place: slice
+    texts: list[str]
 
 
 def width_of(entry: Entry) -> int:
@@ -57,7 +64,7 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(listed[:10]) + (f" and {len(listed) - 10:,} more" if len(listed) > 10 else "")
 
 
-class Encoder:
+class RowEncoder:
     """Encodes under `entries`, and with `extend` adds to their `values`.
 
     `notation` is that of the file at hand. Without one, each column's own is used, and text that is no number is
@@ -70,11 +77,9 @@ class Encoder:
         entries: list[Entry],
         notation: Notation | None = None,
         others: Collection[str] = (),
-        text_encoders: Mapping[str, hashing.TextEncoder] | None = None,
     ) -> None:
         self.entries = entries
         self._notation = notation
-        self._text_encoders = dict(text_encoders or {})
         self._warned: set[tuple[str, str]] = set()
         self._others = {name_key(name) for name in others}
         self._features: dict[str, tuple[Entry, slice]] = {}
@@ -125,7 +130,7 @@ class Encoder:
         return matched, unknown
 
     def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
-        """(N, features)."""
+        """(N, features). Those of a pretrained encoder are left at zero: see `texts`."""
         matched, unknown = self.match(chunk)
         x = self._blank.repeat(len(chunk), 0)
         for name, column in matched.items():
@@ -133,6 +138,16 @@ class Encoder:
         if unknown and self.sparse:
             self._write_sparse(x, chunk, unknown, extend)
         return x
+
+    def texts(self, chunk: Chunk) -> list[TextColumn]:
+        """The columns that go through a pretrained encoder. A missing text is an empty one."""
+        columns = []
+        for name, (entry, place) in self._features.items():
+            if entry.get("encoder") == "pretrained":
+                column = chunk.find(name)
+                values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
+                columns.append(TextColumn(place, _as_texts(values)))
+        return columns
 
     @contextlib.contextmanager
     def undoing_on_error(self) -> Iterator[None]:
@@ -187,8 +202,8 @@ class Encoder:
             x[rows, place] = self._categories(column, self._slots[name], extend)
         elif entry["kind"] == "date":
             x[rows, place] = self._dates(chunk, column, entry)
-        else:
-            x[rows, place] = self._texts(column, entry)
+        elif entry["encoder"] == "hashed":
+            x[rows, place] = hashing.hashed_words(_as_texts(column.listed()), entry["width"])
 
     def _numbers(self, chunk: Chunk, column: Column, entry: Entry) -> Any:
         if len(column.values) == 1 and type(column.values[0]) is float and abs(column.values[0]) <= LARGEST_VALUE:
@@ -244,14 +259,6 @@ class Encoder:
                 self._warn(f"{chunk.where(column, position)}: {value[:40]!r}", cause, [column.name])
         return block
 
-    def _texts(self, column: Column, entry: Entry) -> np.ndarray:
-        texts = [str(value) if cells.category_key(value) else "" for value in column.listed()]
-        if entry["encoder"] == "hashed":
-            return hashing.hashed_words(texts, entry["width"])
-        if entry["encoder"] not in self._text_encoders:
-            raise OddlError(f"the column {entry['name']!r} needs the text encoder {entry['encoder']!r}")
-        return self._text_encoders[entry["encoder"]](texts)
-
     def _write_sparse(self, x: np.ndarray, chunk: Chunk, columns: list[Column], extend: bool) -> None:
         """A number is its column's feature. Any other value is a feature of its own. What is absent is zero."""
         assert self.sparse is not None
@@ -268,6 +275,10 @@ class Encoder:
         for row, key, number in sorted(found):
             for feature, sign in self.sparse.code(key, extend):
                 x[row, self._sparse_start + feature] += sign * number
+
+
+def _as_texts(values: Iterable[Any]) -> list[str]:
+    return [str(value) if cells.category_key(value) else "" for value in values]
 
 
 def _within_limit(number: float, chunk: Chunk, column: Column, position: int) -> float:

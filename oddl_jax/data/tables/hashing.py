@@ -3,13 +3,11 @@
 import functools
 import hashlib
 import re
-from collections.abc import Callable
 
 import numpy as np
 
 from oddl_jax.data.tables.cells import tidy
 
-TextEncoder = Callable[[list[str]], np.ndarray]  # N texts -> (N, F)
 Code = tuple[tuple[int, float], ...]  # features and their values
 TEXT_WIDTH = 512
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
@@ -30,7 +28,7 @@ def hashed_code(key: str, width: int, count: int) -> Code:
 
 
 def hashed_words(texts: list[str], width: int = TEXT_WIDTH) -> np.ndarray:
-    """A `TextEncoder`: which words each text has."""
+    """Which words each text has: (N, width)."""
     features = np.zeros((len(texts), width), np.float32)
     for row, text in enumerate(texts):
         for word in set(words(text)):

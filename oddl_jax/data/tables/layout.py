@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from oddl_jax.data.stream import Schema
-from oddl_jax.data.tables import cells, dates, hashing
+from oddl_jax.data.tables import cells, dates, hashing, text_features
 from oddl_jax.data.tables.cells import Notation, name_key
 from oddl_jax.data.tables.encoder import Entry, width_of
 from oddl_jax.data.tables.guesses import Guess, guess_kind
@@ -13,7 +13,10 @@ from oddl_jax.data.tables.samples import ColumnSample, Sample
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
 
-MOST_FEATURES = 2000
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
+
+MOST_FEATURES = 2000  # beside those of a pretrained encoder
 CATEGORY_WIDTHS = (16, 64, 256, 1024)  # few, since each new width is a new compilation
 SPARSE_WIDTHS = (64, 1024)
 KIND_SETTINGS = {"ignore": "unused", "categorical": "category", "numeric": "number", "text": "text", "dates": "date"}
@@ -44,7 +47,12 @@ def chosen_setting(settings: StreamSettings, name: str, names: Collection[str]) 
 
 
 def lay_out(
-    sample: Sample, settings: StreamSettings, notation: Notation, by_position: bool, sparse_width: int = 0
+    sample: Sample,
+    settings: StreamSettings,
+    notation: Notation,
+    by_position: bool,
+    sparse_width: int = 0,
+    choice: "EncoderChoice | None" = None,
 ) -> Layout:
     """`sparse_width` is the least room to leave for columns yet to come.
 
@@ -52,6 +60,8 @@ def lay_out(
     `by_position`, a table of numbers alone keeps its own order instead, in which arrays can then be given.
     """
     guesses = _guess_all(sample, settings, notation)
+    if choice and not any(guess.kind == "text" for guess in guesses.values()):
+        guesses |= _wordiest_column(sample, settings, guesses)
     sparse_names = sum(guess.kind == "sparse" for guess in guesses.values())
     entries = [
         _entry(column, guesses[column.name], settings, notation)
@@ -65,19 +75,26 @@ def lay_out(
         few = sparse_names <= SPARSE_WIDTHS[0] // 2 and not sample.overflowed
         width = max(SPARSE_WIDTHS[0 if few else 1], sparse_width)
         features.append({"name": "", "kind": "sparse", "width": width, "values": []})
-    _fit_widths(features)
+    if choice:
+        text_features.use_encoder(features, choice, settings.path or "X")
+    _fit_widths([entry for entry in features if entry.get("encoder") != "pretrained"])
+    for index, entry in enumerate(features):
+        if entry.get("encoder") == "pretrained":
+            entry["start"] = sum(map(width_of, features[:index]))
     unused = sorted((entry for entry in entries if entry["kind"] == "unused"), key=lambda entry: entry["name"])
     return Layout(features + unused, guesses)
 
 
-def table_schema(entries: list[Entry], target: str, source: str) -> Schema:
+def table_schema(entries: list[Entry], target: str, source: str, choice: "EncoderChoice | None" = None) -> Schema:
     width = sum(map(width_of, entries))
-    if not 0 < width <= MOST_FEATURES:
+    pretrained = sum(width_of(entry) for entry in entries if entry.get("encoder") == "pretrained")
+    if not 0 < width <= MOST_FEATURES + pretrained:
         raise OddlError(
             f"{source}: {width:,} usable features (a category column counts {CATEGORY_WIDTHS[0]} or more), and there "
             f"must be from 1 to {MOST_FEATURES:,}. `oddl inspect` shows what each column becomes"
         )
-    return Schema([], [width], columns=entries, target=target)
+    identity = choice.open("text").identity if choice else None
+    return Schema([], [width], columns=entries, target=target, encoder=identity)
 
 
 def _natural_order(name: str) -> tuple[str, str]:
@@ -104,6 +121,22 @@ def _guess_all(sample: Sample, settings: StreamSettings, notation: Notation) -> 
             if column.name and column.values and cells.to_number(column.values[0], notation) is not None:
                 guesses[column.name] = Guess("number", "it looks like an id, but there is no other feature")
     return guesses
+
+
+def _wordiest_column(sample: Sample, settings: StreamSettings, guesses: dict[str, Guess]) -> dict[str, Guess]:
+    """For an encoder, when no column is plainly free text, as in a table's first few rows: that of the most words."""
+    mean_words = {
+        column.name: sum(len(hashing.words(str(value))) for value in column.values) / len(column.values)
+        for column in sample.columns
+        if column.values
+        and guesses[column.name].kind in ("category", "unused")
+        and isinstance(column.values[0], str)
+        and not chosen_setting(settings, column.name, guesses)
+    }
+    name = max(mean_words, key=mean_words.__getitem__, default=None)
+    if name is None or mean_words[name] < 2:
+        return {}
+    return {name: Guess("text", "there is an encoder, and this column has the most words")}
 
 
 def _sparse_columns(numeric: list[ColumnSample], sample: Sample) -> list[ColumnSample]:
@@ -142,7 +175,7 @@ def _entry(column: ColumnSample, guess: Guess, settings: StreamSettings, notatio
 
 def _fit_widths(features: list[Entry]) -> None:
     """Halves the widest hashed blocks until the row is within the limit, if it can be."""
-    hashed = [entry for entry in features if "width" in entry and entry.get("encoder", "hashed") == "hashed"]
+    hashed = [entry for entry in features if "width" in entry]
     while hashed and sum(map(width_of, features)) > MOST_FEATURES:
         widest = max(hashed, key=width_of)
         if widest["width"] <= CATEGORY_WIDTHS[0]:

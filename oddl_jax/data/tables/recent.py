@@ -3,12 +3,15 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from oddl_jax.data.tables import cells, layout, samples
 from oddl_jax.data.tables.chunks import Chunk, take_rows
-from oddl_jax.data.tables.encoder import Encoder, width_of
+from oddl_jax.data.tables.encoder import RowEncoder, width_of
 from oddl_jax.settings import StreamSettings
+
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
 
 KEPT_ROWS = 2000
 REVIEW_ROWS = (60, 250, 1000, KEPT_ROWS)  # guesses are made afresh on reaching each of these
@@ -36,7 +39,7 @@ class RecentRows:
     def review_is_due(self, rows: int) -> bool:
         return self.seen < KEPT_ROWS and any(self.seen < point <= self.seen + rows for point in REVIEW_ROWS)
 
-    def lacks_room(self, encoder: Encoder, chunk: Chunk) -> bool:
+    def lacks_room(self, encoder: RowEncoder, chunk: Chunk) -> bool:
         """Whether the chunk has values that a new layout would hold better. That is so only a few times."""
         matched, unknown = encoder.match(chunk)
         if unknown and encoder.sparse and encoder.sparse.full and encoder.sparse.width < layout.SPARSE_WIDTHS[-1]:
@@ -53,7 +56,14 @@ class RecentRows:
             return any(cells.to_number(value, cells.Notation()) is None for value in values)
         return bool(values)
 
-    def lay_out(self, chunk: Chunk, settings: StreamSettings, current: Encoder | None, widening: bool) -> layout.Layout:
+    def lay_out(
+        self,
+        chunk: Chunk,
+        settings: StreamSettings,
+        current: RowEncoder | None,
+        widening: bool,
+        choice: "EncoderChoice | None",
+    ) -> layout.Layout:
         """From the rows kept and `chunk`. Room for sparse features, once made, never shrinks."""
         sample = samples.take_sample([*(kept for kept, _ in self.batches), chunk], to_the_end=True)
         notation, _ = samples.find_notation(sample.columns, settings.decimal)
@@ -63,7 +73,7 @@ class RecentRows:
             sparse_width = layout.SPARSE_WIDTHS[-1] if sparse.full else sparse.width
         elif self.widenings + widening >= MOST_WIDENINGS:
             sparse_width = layout.SPARSE_WIDTHS[0]
-        return layout.lay_out(sample, settings, notation, by_position=False, sparse_width=sparse_width)
+        return layout.lay_out(sample, settings, notation, by_position=False, sparse_width=sparse_width, choice=choice)
 
 
 def same_features(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> bool:

@@ -1,30 +1,28 @@
-"""A table's file as a stream."""
+"""A table's file, and the schema under which it is read."""
 
-import collections
 import copy
 import dataclasses
-import hashlib
 import itertools
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, UNLABELLED
-from oddl_jax.data.stream import Rows, Schema, Stream
-from oddl_jax.data.tables import cells, dates, layout, samples, targets
+from oddl_jax.data.stream import Schema
+from oddl_jax.data.tables import cells, dates, layout, samples, targets, text_features
 from oddl_jax.data.tables.cells import Notation, name_key
 from oddl_jax.data.tables.chunks import Chunk, Column, header_listing
-from oddl_jax.data.tables.encoder import NAMED_KINDS, Encoder, Entry, quoted
+from oddl_jax.data.tables.encoder import NAMED_KINDS, Entry, RowEncoder, quoted
 from oddl_jax.data.tables.files import read_chunks
 from oddl_jax.data.tables.guesses import Guess
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
-from oddl_jax.spec import Spec
+
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
 
 USUAL_TARGETS = ("target", "class", "label")
-REMEMBERED_FILES = 1000
 _READ_AS = {"category": "read as categories", "date": "read as dates", "text": "read as free text"}
 
 
@@ -32,6 +30,7 @@ class Table:
     """Reads a file under a stored schema, or under one that it makes.
 
     `others` name columns that are no features. With `target_optional`, a file that has no label column is unlabelled.
+    `choice` is the encoder of its free text.
     """
 
     def __init__(
@@ -40,12 +39,14 @@ class Table:
         schema: Schema | None,
         others: Collection[str] = (),
         target_optional: bool = False,
+        choice: "EncoderChoice | None" = None,
     ) -> None:
         if schema and schema.columns is None:
             raise OddlError(f"{settings.path}: this is a table, and the model was trained on arrays")
         self.settings = settings
         self.path = settings.path
         self.target_optional = target_optional
+        self.choice = choice
         target = settings.target or (schema.target if schema else "")
         stored = [entry["name"] for entry in (schema and schema.columns) or [] if entry["kind"] in NAMED_KINDS]
         self._wanted = ([target] if target else list(USUAL_TARGETS)) + stored
@@ -58,11 +59,8 @@ class Table:
         target = target or next(
             (name for name in self.names if name_key(name) in USUAL_TARGETS and name not in stored), ""
         )
-        if (
-            target_optional
-            and not settings.target
-            and name_key(target) not in set(map(name_key, filter(None, self.names)))
-        ):
+        has_target = name_key(target) in set(map(name_key, filter(None, self.names)))
+        if target_optional and not settings.target and not has_target:
             self.settings = dataclasses.replace(settings, labelled=False)
             target = ""
         self.guesses: dict[str, Guess] = {}
@@ -70,7 +68,7 @@ class Table:
         self.entries = self.schema.columns or []
         self._settle_date_orders(bool(schema))
         ignored = layout.listed(settings, "ignore")
-        self.encoder = Encoder(self.entries, self.notation, [*others, *ignored, *filter(None, [target])])
+        self.encoder = RowEncoder(self.entries, self.notation, [*others, *ignored, *filter(None, [target])])
         if self._first is not None and not self._first.records:
             self._check_columns(self._first)
 
@@ -95,7 +93,8 @@ class Table:
         for chunk in self.chunks():
             self.encoder.warn_of_columns(chunk)
             kept = {name: (chunk.find(name) or Column(name, [], [])).in_every_row(len(chunk)) for name in names}
-            yield self.encoder.encode(chunk, extend=False), kept
+            x = self.encoder.encode(chunk, extend=False)
+            yield text_features.fill(x, self.encoder.texts(chunk), self.choice), kept
 
     def open_target(self) -> targets.Target | None:
         if not self.schema.target:
@@ -147,10 +146,12 @@ class Table:
             warnings.warn(f"{self.path}: the columns are named by numbers. {self._header()}", stacklevel=2)
         columns = [column for column in self.sample.columns if not target or column.name != target]
         features = dataclasses.replace(self.sample, columns=columns)
-        entries, self.guesses = layout.lay_out(features, self.settings, self.notation, by_position=True)
+        entries, self.guesses = layout.lay_out(
+            features, self.settings, self.notation, by_position=True, choice=self.choice
+        )
         if target and not self.settings.labelled:
             entries.append({"name": target, "kind": "unused"})
-        return layout.table_schema(entries, target if self.settings.labelled else "", self.path)
+        return layout.table_schema(entries, target if self.settings.labelled else "", self.path, self.choice)
 
     def _adopt(self, schema: Schema, target: str) -> Schema:
         """A copy of the stored schema, with the settings that can still take effect."""
@@ -208,72 +209,3 @@ class Table:
         features = [entry["name"] for entry in self.entries if entry["kind"] in NAMED_KINDS]
         if len(chunk) and not matched and not self.encoder.sparse:
             raise OddlError(f"{self.path}: no columns are named as the model's, {quoted(features)}. {self._header()}")
-
-
-def _remember(schema: Schema, fingerprint: str, path: str) -> None:
-    """Adds this file to those that the schema's model has learned, and warns if it is there already."""
-    assert schema.columns is not None
-    if not any(entry["kind"] == "history" for entry in schema.columns):
-        schema.columns.append({"name": "", "kind": "history", "learned": []})
-    learned = next(entry["learned"] for entry in schema.columns if entry["kind"] == "history")
-    if fingerprint[:16] in learned:
-        warnings.warn(f"{path}: the model has already learned these rows, and will learn them again", stacklevel=2)
-    else:
-        learned[:] = [*learned[1 - REMEMBERED_FILES :], fingerprint[:16]]
-
-
-def open_table(settings: StreamSettings, schema: Schema | None) -> Stream:
-    """Reads everything once, so that bad input is refused before anything is learned or stored.
-
-    A row with no label has the class number -1. Under a stored schema, the stream may be empty.
-    """
-    return stream_of(Table(settings, schema))
-
-
-def stream_of(table: Table) -> Stream:
-    if table.schema.labels and not table.schema.target and table.sample.rows and not table.target_optional:
-        raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
-    target = table.open_target()
-
-    def encode(chunk: Chunk) -> Rows:
-        y = target.numbers(chunk) if target else np.zeros(len(chunk), np.int32)
-        return table.encoder.encode(chunk, extend=True), y
-
-    def read(offset: int) -> Iterator[Rows]:
-        start = 0
-        for chunk in filter(len, table.chunks()):
-            if start >= length:
-                return
-            if start + len(chunk) > offset:
-                rows = slice(max(offset - start, 0), length - start)
-                x, y = encode(chunk)
-                yield x[rows], y[rows]
-            start += len(chunk)
-
-    digest = hashlib.sha256()
-    counts: collections.Counter[int] = collections.Counter()
-    for chunk in filter(len, table.chunks()):
-        table.encoder.warn_of_columns(chunk)
-        x, y = encode(chunk)
-        digest.update(x.data)
-        digest.update(y.data)
-        counts.update(y.tolist())
-        targets.warn_of_total(chunk, y)
-    length = max(1, int(table.settings.fraction * counts.total())) if counts else 0
-    labels = target.vocabulary.labels if target else table.schema.labels
-    if target:
-        _check_labels(f"{table.path}, column {target.name!r}", labels, counts)
-    if not length:
-        warnings.warn(f"{table.path}: no rows of data, so nothing is learned", stacklevel=2)
-    elif length == counts.total():
-        _remember(table.schema, digest.hexdigest(), table.path)
-    final = dataclasses.replace(table.schema, labels=labels)
-    spec = Spec(tuple(final.shape), FIRST_CLASS_CAPACITY * bool(labels))
-    return Stream(spec, final, length, read, digest.hexdigest(), remarks=table.remarks())
-
-
-def _check_labels(where: str, labels: list, counts: collections.Counter[int]) -> None:
-    if not labels:
-        raise OddlError(f"{where}: no row has a label. To learn without labels, set stream.labelled=false")
-    by_label = {labels[number]: count for number, count in counts.items() if number != UNLABELLED}
-    targets.warn_of_labels(where, collections.Counter(by_label))

@@ -45,9 +45,11 @@ class ExpertScorer:
         z = rng.normal(size=(count, self.model.settings.latents)).astype(np.float32)
         return self._rows_by_expert(self.model.generate, sources, z)
 
-    def reconstruct(self, x: np.ndarray, experts: np.ndarray) -> np.ndarray:
-        """Each row through the VAE of the expert numbered beside it."""
-        return self._rows_by_expert(self.model.round_trip, experts, x)
+    def reconstruct(self, x: np.ndarray) -> np.ndarray:
+        """Each row through the VAE that gives it the best ELBO, of those that have learned anything."""
+        elbos = np.stack([apply_in_chunks(self.model.elbo, member, x) for member in self.members])
+        is_trained = np.array([[member.rows > 0] for member in self.members])
+        return self._rows_by_expert(self.model.round_trip, np.where(is_trained, elbos, -np.inf).argmax(0), x)
 
     def _rows_by_expert(self, function: Callable, sources: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         rows = np.zeros((len(inputs), *self.model.spec.shape), self.model.spec.dtype)

@@ -25,12 +25,14 @@ LEAST_EXPERT_LOG_PROBABILITY = -10.0
 class RouterState(NamedTuple):
     gate: GateState
     held_out: Memory  # a sample of the whole stream that no expert has learned
+    has_stopped: Array | None = None  # () bool, if the experts are on trial
 
 
 class Combination(NamedTuple):
     gate: GateReadout
-    experts: Stack[Expert]
-    weights: Array
+    experts: Stack[Expert] | None  # None once they have stopped
+    weights: Array | None
+    usual_novelty: Array  # of the held-out rows; NaN for an empty slot
 
 
 class Consultation(NamedTuple):
@@ -59,14 +61,18 @@ def consult(model: ExpertModel, experts: Stack[Expert], gate_scores: Array, x: A
     return Consultation(evidence, elbos, by_best_expert.argmax(1))
 
 
-def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int) -> Router[RouterState, Combination]:
+def gate_router(
+    model: ExpertModel, gate: Gate, held_out_rows: int, on_trial: bool = False
+) -> Router[RouterState, Combination]:
     """The weights of the combination come from held-out rows.
 
     The newest rows would not do: they all belong to the active expert, so they hide routing errors.
     """
 
     def init(key: Array) -> RouterState:
-        return RouterState(gate.init(key), empty_memory(held_out_rows, model.spec))
+        return RouterState(
+            gate.init(key), empty_memory(held_out_rows, model.spec), jnp.bool(False) if on_trial else None
+        )
 
     def watch(state: RouterState, key: Array, batch: Batch) -> tuple[RouterState, Array, Array]:
         offer_key, slot_key = jax.random.split(key)
@@ -74,26 +80,34 @@ def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int) -> Router[Ro
         is_held_out = reservoir_slots(state.held_out, slot_key, offered) < held_out_rows
         held_out = reservoir_update(state.held_out, slot_key, offered)
         gate_state, is_full = gate.receive(state.gate, batch)
-        return RouterState(gate_state, held_out), batch.mask & ~is_held_out, is_full
+        return state._replace(gate=gate_state, held_out=held_out), batch.mask & ~is_held_out, is_full
 
     def consolidate(state: RouterState) -> RouterState:
         return state._replace(gate=gate.absorb(state.gate))
 
     @devices.jit_gathered
-    def calibrate(gate_scores: Array, class_rows: Array, experts: Stack[Expert], rows: Batch) -> Array:
-        evidence = consult(model, experts, gate_scores, rows.x).evidence
+    def calibrate(gate_scores: Array, class_rows: Array, experts: Stack[Expert], rows: Batch) -> tuple[Array, Array]:
+        evidence, elbos, _ = consult(model, experts, gate_scores, rows.x)
         # Classes count alike, or the fit would undo the corrections for their sizes.
         importance = combination.balancing_importance(class_rows, rows.y, rows.mask)
         weights = combination.fit_weights(evidence, rows.y, importance)
-        return combination.favour_better_part(weights, evidence, rows.y, importance)
+        weights = combination.favour_better_part(weights, evidence, rows.y, importance)
+        return weights, jnp.where(rows.mask, -elbos.max(0), jnp.nan)
 
     def readout(state: RouterState, experts: Stack[Expert]) -> Combination:
+        if state.has_stopped:
+            return Combination(gate.solve(state.gate)[0], None, None, jnp.zeros(0))
         solved, left_out_scores = gate.solve(state.gate, state.held_out.rows)
-        weights = calibrate(left_out_scores, solved.solution.counts, experts, state.held_out.rows)
-        return Combination(solved, experts, weights)
+        weights, usual_novelty = calibrate(left_out_scores, solved.solution.counts, experts, state.held_out.rows)
+        return Combination(solved, experts, weights, usual_novelty)
 
     def predict(combined: Combination, x: Array) -> Prediction:
-        consulted = consult(model, combined.experts, gate.scores(combined.gate, x), x)
+        gate_scores = gate.scores(combined.gate, x)
+        if combined.experts is None or combined.weights is None:
+            return Prediction(
+                jax.nn.softmax(combination.GATE_WEIGHT * gate_scores), parts={"gate": gate_scores.argmax(1)}
+            )
+        consulted = consult(model, combined.experts, gate_scores, x)
         probabilities = jnp.exp(combination.combine(combined.weights, consulted.evidence))
         parts = {"gate": consulted.evidence.gate.argmax(1), "experts": consulted.classes}
         return Prediction(probabilities, consulted.elbos.T, parts)

@@ -1,0 +1,185 @@
+"""A table as a stream to learn, or as rows to score."""
+
+import collections
+import dataclasses
+import hashlib
+import json
+import zlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from oddl_jax.data.edits import edited_error
+from oddl_jax.data.encoded import on_disk
+from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, UNLABELLED
+from oddl_jax.data.stream import Rows, Schema, Stream, TestSet
+from oddl_jax.data.tables import targets, text_features
+from oddl_jax.data.tables.chunks import Chunk, header_listing, take_rows
+from oddl_jax.data.tables.encoder import TextColumn
+from oddl_jax.data.tables.table import Table
+from oddl_jax.errors import OddlError, warn
+from oddl_jax.settings import StreamSettings
+
+if TYPE_CHECKING:
+    from oddl_jax.encoders.choice import EncoderChoice
+
+REMEMBERED_FILES = 1000
+
+
+class _Encoded(NamedTuple):
+    """A chunk, short of a pretrained encoder's features. Their last bits vary, so the texts identify it."""
+
+    x: np.ndarray
+    y: np.ndarray
+    texts: list[TextColumn]
+
+    def content(self) -> bytes:
+        texts = json.dumps([column.texts for column in self.texts]) if self.texts else ""
+        return self.x.tobytes() + self.y.tobytes() + texts.encode()
+
+
+class _Survey(NamedTuple):
+    """What one pass over the whole file found."""
+
+    fingerprint: str
+    counts: collections.Counter[int]  # rows by class number
+    checksums: list[tuple[int, int]]  # each chunk's rows, and their CRC
+
+
+def _encode(table: Table, target: targets.Target | None, chunk: Chunk, extend: bool) -> _Encoded:
+    y = target.numbers(chunk) if target else np.zeros(len(chunk), np.int32)
+    return _Encoded(table.encoder.encode(chunk, extend), y, table.encoder.texts(chunk))
+
+
+def _survey(table: Table, target: targets.Target | None, extend: bool) -> _Survey:
+    digest = hashlib.sha256()
+    counts: collections.Counter[int] = collections.Counter()
+    checksums = []
+    for chunk in filter(len, table.chunks()):
+        table.encoder.warn_of_columns(chunk)
+        encoded = _encode(table, target, chunk, extend)
+        content = encoded.content()
+        digest.update(content)
+        checksums.append((len(chunk), zlib.crc32(content)))
+        counts.update(encoded.y.tolist())
+        targets.warn_of_total(chunk, encoded.y)
+    return _Survey(digest.hexdigest(), counts, checksums)
+
+
+def _read(table: Table, target: targets.Target | None, survey: _Survey, offset: int, length: int) -> Iterator[Rows]:
+    """Rows `offset` to `length`, as they were when surveyed. Rows appended since are not read."""
+    chunks = filter(len, table.chunks())
+    start = 0
+    for rows, checksum in survey.checksums:
+        if start >= length:
+            return
+        chunk = next(chunks, None)
+        if chunk is None or len(chunk) < rows:
+            raise edited_error(table.path)
+        if start + rows > offset:
+            encoded = _encode(table, target, chunk if len(chunk) == rows else take_rows(chunk, range(rows)), False)
+            if zlib.crc32(encoded.content()) != checksum:
+                raise edited_error(table.path)
+            wanted = slice(max(offset - start, 0), length - start)
+            texts = [column._replace(texts=column.texts[wanted]) for column in encoded.texts]
+            yield text_features.fill(encoded.x[wanted], texts, table.choice), encoded.y[wanted]
+        start += rows
+
+
+def _encode_ahead(table: Table, rows: int) -> tuple[str, ...]:
+    if table.choice is None:
+        return ()
+
+    def texts() -> Iterator[list[TextColumn]]:
+        left = rows
+        for chunk in filter(len, table.chunks()):
+            if left > 0:
+                yield [column._replace(texts=column.texts[:left]) for column in table.encoder.texts(chunk)]
+            left -= len(chunk)
+
+    columns = sum(entry.get("encoder") == "pretrained" for entry in table.entries)
+    return text_features.encode_ahead(texts(), rows * columns, table.choice, table.path)
+
+
+def _remember(schema: Schema, fingerprint: str, path: str) -> None:
+    """Adds this file to those that the schema's model has learned, and warns if it is there already."""
+    assert schema.columns is not None
+    if not any(entry["kind"] == "history" for entry in schema.columns):
+        schema.columns.append({"name": "", "kind": "history", "learned": []})
+    learned = next(entry["learned"] for entry in schema.columns if entry["kind"] == "history")
+    if fingerprint[:16] in learned:
+        warn(f"{path}: the model has already learned these rows, and will learn them again")
+    else:
+        learned[:] = [*learned[1 - REMEMBERED_FILES :], fingerprint[:16]]
+
+
+def open_table(settings: StreamSettings, schema: Schema | None, choice: "EncoderChoice | None" = None) -> Stream:
+    """Reads everything once, so that bad input is refused before anything is learned or stored.
+
+    A row with no label has the class number -1. Under a stored schema, the stream may be empty.
+    """
+    table = Table(settings, schema, choice=choice)
+    stream = stream_of(table)
+    return dataclasses.replace(stream, remarks=stream.remarks + _encode_ahead(table, stream.length))
+
+
+def stream_of(table: Table) -> Stream:
+    if table.schema.labels and not table.schema.target and table.sample.rows and not table.target_optional:
+        raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
+    target = table.open_target()
+    survey = _survey(table, target, extend=True)
+    rows = survey.counts.total()
+    length = max(1, int(table.settings.fraction * rows)) if rows else 0
+    labels = target.vocabulary.labels if target else table.schema.labels
+    if target:
+        _check_labels(f"{table.path}, column {target.name!r}", labels, survey.counts)
+    if not length:
+        warn(f"{table.path}: no rows of data, so nothing is learned")
+    elif length == rows:
+        _remember(table.schema, survey.fingerprint, table.path)
+    return Stream(
+        spec=table.schema.spec(FIRST_CLASS_CAPACITY * bool(labels)),
+        schema=dataclasses.replace(table.schema, labels=labels),
+        length=length,
+        read=lambda offset: _read(table, target, survey, offset, length),
+        fingerprint=survey.fingerprint,
+        remarks=table.remarks(),
+    )
+
+
+def _check_labels(where: str, labels: list, counts: collections.Counter[int]) -> None:
+    if not labels:
+        raise OddlError(f"{where}: no row has a label. To learn without labels, set stream.labelled=false")
+    by_label = {labels[number]: count for number, count in counts.items() if number != UNLABELLED}
+    targets.warn_of_labels(where, collections.Counter(by_label))
+
+
+def with_test_table(stream: Stream, settings: StreamSettings, choice: "EncoderChoice | None") -> Stream:
+    """`stream`, to be scored on the table at `settings.path`, which is read under its schema."""
+    table = Table(settings, stream.schema, choice=choice)
+    if not table.sample.rows:
+        raise OddlError(f"{table.path}: no rows to test on")
+    target = table.open_target()
+    survey = _survey(table, target, extend=False)
+    total = survey.counts.total()
+    if unlabelled := survey.counts[UNLABELLED]:
+        if unlabelled == total:
+            raise OddlError(f"{table.path}: no row has a label, so none can be scored")
+        warn(f"{table.path}: {unlabelled:,} rows have no label, and are left out of the test")
+    remarks = _encode_ahead(table, total)
+
+    x = on_disk((total - unlabelled, *stream.spec.shape))
+    y = np.zeros(len(x), np.int32)
+    filled = 0
+    for rows, numbers in _read(table, target, survey, 0, total):
+        is_labelled = numbers != UNLABELLED
+        places = slice(filled, filled + int(is_labelled.sum()))
+        x[places] = rows[is_labelled]
+        y[places] = numbers[is_labelled]
+        filled = places.stop
+    if target and (is_unknown := y >= len(stream.schema.labels)).any():
+        warn(f"{table.path}: {is_unknown.sum():,} rows are of classes that are never learned, and count as wrong")
+        y[is_unknown] = -1
+    test = TestSet(lambda places: np.array(x[places]), y if target else None, y, has_tasks=False)
+    return dataclasses.replace(stream, test=test, test_fingerprint=survey.fingerprint, remarks=stream.remarks + remarks)

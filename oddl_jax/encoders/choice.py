@@ -1,0 +1,95 @@
+"""What a user has named as the encoder. It is opened once the data shows what kind of rows there are."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from oddl_jax.encoders.encoder import Encoder
+from oddl_jax.encoders.functions import function_encoder, function_name
+from oddl_jax.encoders.pretrained import load_encoder, restore_encoder
+from oddl_jax.errors import OddlError
+from oddl_jax.presets import with_changes
+from oddl_jax.settings import Config, StreamSettings
+
+EncoderLike = str | os.PathLike | Encoder | Callable[[Any], Any]
+DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+
+
+def encoder_name(given: EncoderLike) -> str:
+    """What the setting `stream.encoder` says of it."""
+    if isinstance(given, Encoder):
+        return given.identity["name"]
+    if callable(given):
+        return function_name(given)
+    if not isinstance(given, str | os.PathLike):
+        raise OddlError(f"an encoder is a model's name, its folder or a function, not {type(given).__name__}")
+    return os.fspath(given)
+
+
+def with_encoder(config: Config, given: EncoderLike | None) -> Config:
+    """The config of a run that is given this encoder in Python."""
+    return config if given is None else with_changes(config, {"stream.encoder": encoder_name(given)})
+
+
+class EncoderChoice:
+    """`given` is None for the one that a model was trained with, whose identity is `stored`."""
+
+    def __init__(
+        self, given: EncoderLike | None, stored: Mapping[str, Any] | None, *, crop: bool = True, progress: bool = True
+    ) -> None:
+        self.progress = progress
+        self._given = given
+        self._stored = stored
+        self._crop = crop
+        self._opened: Encoder | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}
+
+    def open(self, kind: str, example: Any = None) -> Encoder:
+        """The encoder for rows of this kind. `example` is a row of an array, which a function takes as it is."""
+        if self._opened is None:
+            encoder = self._open(kind, example)
+            if self._stored:
+                encoder.check(self._stored)
+            self._opened = encoder
+            self._stored = encoder.identity
+        opened = self._opened
+        if opened.kind != kind and not (opened.kind == "array" and example is not None):
+            raise OddlError(f"the encoder {opened.identity['name']} takes {opened.kind}s, and these rows are {kind}s")
+        return opened
+
+    def _open(self, kind: str, example: Any) -> Encoder:
+        given = self._given
+        stored = self._stored
+        if isinstance(given, Encoder):
+            return given
+        if callable(given):
+            is_array = example is not None and kind != "text" and (not stored or stored["kind"] == "array")
+            return function_encoder(given, "array", example=example) if is_array else function_encoder(given, kind)
+        if stored and given in (None, "auto", stored["name"]):
+            return restore_encoder(stored)  # at the revision that it had then
+        if kind not in DEFAULTS:
+            raise OddlError("a pretrained encoder takes images or texts, and these rows are neither")
+        name = DEFAULTS[kind] if given == "auto" else str(given)
+        name, _, revision = (name, "", "") if os.path.exists(name) else name.partition("@")
+        crop = stored.get("crop", True) if stored else self._crop or kind == "text"
+        return load_encoder(name, revision or None, crop=crop, prompt=stored["prompt"] if stored else None)
+
+
+def stored_choice(
+    stored: Mapping[str, Any] | None, given: EncoderLike | None, progress: bool = True
+) -> EncoderChoice | None:
+    """For a model that exists. `given` may name a copy of its encoder, or be its function."""
+    if not stored and given:
+        raise OddlError("the model was trained without an encoder, so it cannot use one. Train a new model")
+    return EncoderChoice(given or None, stored, progress=progress) if stored else None
+
+
+def new_choice(
+    settings: StreamSettings, given: EncoderLike | None, stored: Mapping[str, Any] | None = None, progress: bool = True
+) -> EncoderChoice | None:
+    """For a run. `stored` is the identity that it began with, if it resumes."""
+    if not settings.encoder:
+        return None
+    return EncoderChoice(given or settings.encoder, stored, crop=settings.encoder_crop, progress=progress)

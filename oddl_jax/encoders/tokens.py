@@ -1,0 +1,18 @@
+"""Texts to token ids, through either API of `tokenizers`: 1.0 changed it, and Colab has 0.22."""
+
+import json
+from collections.abc import Callable
+
+Tokenize = Callable[[list[str]], list[list[int]]]
+
+
+def tokenizer(definition: bytes, max_tokens: int) -> Tokenize:
+    """From the content of a tokenizer.json, without the padding and truncation that it may have been saved with."""
+    import tokenizers
+
+    truncation = {"direction": "Right", "max_length": max_tokens, "strategy": "LongestFirst", "stride": 0}
+    settings = json.loads(definition) | {"padding": None, "truncation": truncation}
+    loaded = tokenizers.Tokenizer.from_str(json.dumps(settings))
+    if hasattr(loaded, "compile"):
+        loaded = loaded.compile()
+    return lambda texts: [encoding.ids for encoding in loaded.encode_batch(texts)]

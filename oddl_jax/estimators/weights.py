@@ -1,0 +1,46 @@
+"""Sample weights. A learner sees only rows, so a row of weight w is learned w times."""
+
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.errors import OddlError, warn
+
+LARGEST_WEIGHT = 1000
+SMALL_MEAN_WEIGHT = 0.1
+
+
+class Repeats:
+    """What is left of a fraction is carried to the next row of its class, so each class gets its total weight."""
+
+    def __init__(self, carried: dict[Any, float] | None = None) -> None:
+        self.carried = collections.Counter(carried)
+
+    def after(self, labels: Sequence[Any], weights: Any) -> tuple[np.ndarray, "Repeats"]:
+        """The numbers of the rows to learn, which rise, and the state to go on with if they are learned."""
+        values = _checked(weights, len(labels))
+        later = Repeats(self.carried)
+        counts = []
+        for label, weight in zip(labels, values.tolist(), strict=True):
+            owed = later.carried[label] + weight
+            counts.append(int(owed + 0.5))
+            later.carried[label] = owed - counts[-1]
+        return np.repeat(np.arange(len(labels)), counts), later
+
+
+def _checked(weights: Any, rows: int) -> np.ndarray:
+    try:
+        values = np.asarray(weights, float)
+    except (TypeError, ValueError):
+        raise OddlError("sample weights must be numbers") from None
+    if values.shape not in ((), (rows,)):
+        raise OddlError(f"{rows} rows need sample weights of the shape ({rows},), not {values.shape}")
+    if not ((values >= 0) & (values <= LARGEST_WEIGHT)).all():
+        raise OddlError(f"a sample weight is how often its row is learned, from 0 to {LARGEST_WEIGHT:,}. Scale them")
+    if rows > 1 and 0 < values.mean() < SMALL_MEAN_WEIGHT:
+        warn(
+            f"the sample weights average {values.mean():.2g}, so only that share of the rows is learned. Scale them up"
+        )
+    return np.broadcast_to(values, (rows,))

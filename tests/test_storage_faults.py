@@ -1,0 +1,287 @@
+"""A death or an error at every file operation, and file systems that can do less than a local disk."""
+
+import contextlib
+import errno
+import fcntl
+import itertools
+import os
+import shutil
+import sys
+import threading
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import contents, oddl
+
+import oddl_jax
+from oddl_jax import OddlError, OnlineClassifier, files, parts
+from oddl_jax.run import array_folders
+from oddl_jax.run.checkpoint import Checkpoints
+
+CHANGING = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "fsync"}
+WATCHERS = []
+X = np.zeros((40, 1), np.float32)
+Y = np.arange(40) % 2
+
+
+def counting(config, spec):
+    """Its answer tells how many rows it has learned. It freezes an entry after 20."""
+
+    def step(rows, batch):
+        rows += batch.mask.sum()
+        return rows, parts.Info(rows == 20, {})
+
+    def predict(rows, x):
+        return parts.Prediction(jnp.zeros((len(x), spec.num_classes)).at[:, :2].set(jnp.array([rows, 100 - rows])))
+
+    def grow(state):
+        return state._replace(frozen=(state.live + 0,)), {"event": "freeze"}
+
+    return parts.Learner(lambda key: parts.State(jnp.int32(0)), step, predict, grow=grow, freeze=lambda rows: rows)
+
+
+LEARNERS = {}
+parts.register_method("counting", lambda config, spec: LEARNERS.setdefault(spec, counting(config, spec)), uses=())
+
+
+def rows_learned(folder):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that the run is unfinished
+        return round(100 * oddl_jax.load(folder).predict_proba(X[:1])[0, 0])
+
+
+def train(workdir, **changes):
+    config = oddl_jax.get_config("custom", {"method": "counting", "run.evaluations": 0} | changes)
+    return oddl_jax.train(config, workdir, data={"x_train": X, "y_train": Y, "x_test": X, "y_test": Y}, quiet=True)
+
+
+sys.addaudithook(lambda event, arguments: WATCHERS and event in CHANGING and WATCHERS[0](event, arguments))
+
+
+@contextlib.contextmanager
+def at_each_operation(folder, action, monkeypatch):
+    """Calls `action` before each operation that Python makes to change `folder`. TensorStore's own are not seen."""
+    busy = threading.local()
+
+    def watch(event, arguments):
+        is_reading = event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
+        path = str(arguments[0])
+        is_inside = path.startswith(str(folder)) or (event in ("os.remove", "os.rmdir") and not os.path.isabs(path))
+        if is_inside and not is_reading and not getattr(busy, "now", False):
+            busy.now = True
+            try:
+                action()
+            finally:
+                busy.now = False
+
+    fsync = os.fsync
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: (watch("fsync", (folder,)), fsync(descriptor)))
+        WATCHERS.append(watch)
+        try:
+            yield
+        finally:
+            WATCHERS.clear()
+
+
+def what_deaths_leave(folder, act, monkeypatch):
+    """A copy of the folder as it is before each operation of `act`, without repeats."""
+    copies = {}
+
+    def copy():
+        with contextlib.suppress(OSError):  # another thread may be moving a file
+            names = frozenset((path, path.stat().st_size) for path in folder.rglob("*") if path.is_file())
+            if names not in copies:
+                copies[names] = shutil.copytree(folder, folder.with_name(f"copy{next(numbers)}"))
+
+    numbers = itertools.count()
+    with at_each_operation(folder, copy, monkeypatch):
+        act()
+    return list(copies.values())
+
+
+def failing_in_turn(folder, prepare, act, monkeypatch):
+    """Runs `act` with the disk full from its first operation on, then from its second, until one is never reached."""
+    for first_failure in itertools.count():
+        shutil.rmtree(folder, ignore_errors=True)
+        prepare()
+        calls = itertools.count()
+
+        def fail(calls=calls, first_failure=first_failure):
+            if next(calls) >= first_failure:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        with at_each_operation(folder, fail, monkeypatch), contextlib.suppress(OddlError, OSError):
+            act()
+        if next(calls) <= first_failure:
+            assert first_failure > 2
+            return
+        yield
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """A folder with a model of 10 rows and a file of the user's, and an estimator that has learned 30."""
+    estimator = OnlineClassifier("counting").fit(X[:10], Y[:10])
+    estimator.save(tmp_path / "before")
+    (tmp_path / "before" / "notes.txt").write_text("mine")
+    return tmp_path / "before", estimator.partial_fit(X[10:30], Y[10:30])
+
+
+def test_a_run_that_dies_anywhere_resumes_to_the_same_end(tmp_path, monkeypatch):
+    (tmp_path / "run").mkdir()
+    copies = what_deaths_leave(tmp_path / "run", lambda: train(tmp_path / "run"), monkeypatch)
+    opened = [rows_learned(copy) for copy in copies if list(copy.glob("checkpoints/[0-9]*.json"))]
+    assert opened == sorted(opened) and set(opened) == {20, 40} and len(copies) > 10
+    for copy in copies:
+        assert train(copy)["samples_seen"] == rows_learned(copy) == 40
+        assert (copy / "predictions.npy").read_bytes() == (tmp_path / "run/predictions.npy").read_bytes()
+
+
+def test_a_save_that_dies_anywhere_leaves_the_old_model_or_the_new(saved, monkeypatch):
+    folder, estimator = saved
+    copies = what_deaths_leave(folder, lambda: estimator.save(folder), monkeypatch)
+    opened = [rows_learned(copy) for copy in copies]
+    assert opened == sorted(opened) and set(opened) == {10, 30}
+    assert all((copy / "notes.txt").read_text() == "mine" for copy in copies)
+
+
+@pytest.mark.slow
+def test_a_save_that_fails_anywhere_leaves_the_old_model_or_the_new(saved, tmp_path, monkeypatch):
+    before, estimator = saved
+    folder = tmp_path / "model"
+    turns = failing_in_turn(
+        folder, lambda: shutil.copytree(before, folder), lambda: estimator.save(folder), monkeypatch
+    )
+    assert {(rows_learned(folder), (folder / "notes.txt").read_text()) for _ in turns} == {(10, "mine"), (30, "mine")}
+
+
+def test_an_output_that_fails_anywhere_is_the_old_one_or_whole(saved, tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", X)
+    output = tmp_path / "out" / "p.csv"
+
+    def predict():
+        oddl("predict", f"--workdir={saved[0]}", f"--data={tmp_path}/x.npy", f"--output={output}")
+
+    turns = failing_in_turn(output.parent, lambda: files.write_text(output, "old\n"), predict, monkeypatch)
+    assert {len(output.read_text().splitlines()) for _ in turns} == {1, 41}
+
+
+def test_a_full_disk_gives_a_message_and_the_run_resumes(tmp_path, monkeypatch):
+    write = array_folders.write
+
+    def full_after_the_first_checkpoint(folder, arrays):
+        if list(folder.parent.glob("[0-9]*.json")):
+            raise ValueError("RESOURCE_EXHAUSTED: No space left on device [source locations='file.cc:1']")
+        write(folder, arrays)
+
+    with monkeypatch.context() as patch, pytest.raises(OddlError, match=r"No space left.*The last one there is whole"):
+        patch.setattr(array_folders, "write", full_after_the_first_checkpoint)
+        train(tmp_path)
+    assert rows_learned(tmp_path) == 20 and train(tmp_path)["samples_seen"] == 40
+
+
+def test_all_that_a_manifest_lists_is_synced_before_it_counts(tmp_path, monkeypatch):
+    synced = set()
+    unsynced = []
+    sync = files.sync
+    write_json = files.write_json
+
+    def write_checked(path, value):
+        for name in [value["state"], *value["frozen"]] if "seal" in value else ():
+            unsynced.append({*(path.parent / name).rglob("*"), path.parent / name, path.parent} - synced)
+        write_json(path, value)
+
+    monkeypatch.setattr(files, "sync", lambda path: (synced.add(path), sync(path)))
+    monkeypatch.setattr(files, "write_json", write_checked)
+    train(tmp_path.resolve())
+    assert unsynced == [set()] * 4
+
+
+def test_a_checkpoint_that_is_retired_while_it_is_read_is_not_called_damaged(saved, monkeypatch):
+    folder, estimator = saved
+    read = Checkpoints._read_folder
+
+    def overtaken(self, name):
+        monkeypatch.undo()
+        estimator.save(folder)
+        return read(self, name)
+
+    monkeypatch.setattr(Checkpoints, "_read_folder", overtaken)
+    assert rows_learned(folder) == 30
+
+
+def test_going_back_a_checkpoint_relearns_the_rest(tmp_path):
+    first = train(tmp_path)
+    max(tmp_path.glob("checkpoints/*.json")).unlink()
+    with pytest.warns(UserWarning, match="unfinished: this is its model after 20 rows"):
+        oddl_jax.load(tmp_path)
+    assert train(tmp_path) | {"seconds": 0} == first | {"seconds": 0} and rows_learned(tmp_path) == 40
+
+
+def test_a_mount_with_no_locks_and_no_renaming_of_folders(tmp_path, monkeypatch):
+    def unsupported(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def for_files_only(move):
+        def moved(source, target, **options):
+            is_refused = os.path.isdir(source) and str(source).startswith(str(tmp_path))
+            return unsupported() if is_refused else move(source, target, **options)
+
+        return moved
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr(os, "fsync", unsupported)
+    for name in ("rename", "replace"):
+        monkeypatch.setattr(os, name, for_files_only(getattr(os, name)))
+    with pytest.warns(UserWarning, match="without locks"):
+        train(tmp_path)
+    assert rows_learned(tmp_path) == 40
+
+
+@pytest.mark.parametrize("name", ["config.json", "RESULTS.JSON", "checkpoints/p.csv", "other/../predictions.npy"])
+def test_an_output_cannot_replace_part_of_a_run(name, saved, tmp_path, capsys):
+    np.save(tmp_path / "x.npy", X)
+    before = contents(saved[0])
+    assert oddl("predict", f"--workdir={saved[0]}", f"--data={tmp_path}/x.npy", f"--output={saved[0]}/{name}") == 1
+    assert "belongs to a run" in capsys.readouterr().err and contents(saved[0]) == before
+
+
+def test_a_url_is_refused_with_the_way_that_works(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for act in (train, saved[1].save, oddl_jax.load):
+        with pytest.raises(OddlError, match="Mount the bucket"):
+            act("gs://bucket/run")
+    assert not (tmp_path / "gs:").exists()
+
+
+@pytest.mark.parametrize("form", ["csv", "npy"])
+@pytest.mark.parametrize("edit", ["changed", "shortened"])
+def test_data_that_is_edited_during_a_run_is_noticed(form, edit, tmp_path):
+    path = tmp_path / f"rows.{form}"
+
+    def write(x):
+        if form == "csv":
+            pd.DataFrame({"a": x[:, 0], "label": Y[: len(x)]}).to_csv(path, index=False)
+        else:
+            np.save(path, x)
+
+    def editing(config, spec):  # a factory is called once the data has been checked
+        write(X + 1.5 if edit == "changed" else X[:20])
+        return counting(config, spec)
+
+    write(X)
+    parts.register_method("editing", editing)
+    config = oddl_jax.get_config("custom", {"method": "editing", "stream.path": str(path)})
+    with pytest.raises(OddlError, match="changed while it was being learned"):
+        oddl_jax.train(config, tmp_path / "run", quiet=True)
+    assert not (tmp_path / "run/results.json").exists()
+
+
+def test_a_checkpoint_holds_no_device(saved):
+    arrays = Checkpoints(saved[0] / "checkpoints").read().changing
+    assert arrays and not any(isinstance(array, jax.Array) for array in arrays.values())
