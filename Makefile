@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test check lint install
+.PHONY: run test check lint install gpu
 
 run: $(VENV)/.run  ## learn the embedded digits; ARGS="--config=split_mnist" picks something else
 	$(BIN)/python -m experiments.main $(ARGS)
@@ -14,6 +14,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: $(VENV)/.dev  ## on a machine with an NVIDIA GPU
+	$(BIN)/python -m pip install --quiet --editable '.[cuda]' torch
+	ODDL_TEST_PLATFORM=cuda $(BIN)/python -m pytest -m core
+	$(BIN)/python -m experiments.benchmarks --only=paper_times,kernels
 
 check: lint test
 

@@ -10,7 +10,8 @@ import pytest
 # Set before JAX is imported, and inherited by the processes that tests start.
 CACHE = os.path.join(tempfile.gettempdir(), f"oddl-test-cache-{os.getuid()}")
 os.environ.update(
-    JAX_PLATFORMS="cpu",
+    JAX_PLATFORMS=os.environ.get("ODDL_TEST_PLATFORM", "cpu"),
+    XLA_PYTHON_CLIENT_PREALLOCATE="false",  # the processes that tests start share a GPU
     JAX_COMPILATION_CACHE_DIR=CACHE,
     JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.1",
     ODDL_DATA_DIR=os.path.join(CACHE, "no-data"),

@@ -1,10 +1,12 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
 
+import jax
 import numpy as np
 import pytest
 from helpers import ODDL, ROOT, SMALL_FLAGS, assert_same, blobs, contents, oddl, results
@@ -142,3 +144,13 @@ def test_a_newer_format_is_refused(copy):
     record.write_text(record.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(oddl_jax.OddlError, match="format version 99"):
         oddl_jax.load(copy)
+
+
+@pytest.mark.core
+@pytest.mark.skipif(jax.default_backend() == "cpu", reason="needs an accelerator: make gpu")
+def test_a_checkpoint_moves_between_an_accelerator_and_a_cpu(arguments, finished, tmp_path):
+    on_cpu = {"cwd": ROOT, "env": os.environ | {"JAX_PLATFORMS": "cpu"}, "check": True}
+    subprocess.run([*ODDL, "train", arguments[3], f"--continue_from={finished}", f"--workdir={tmp_path}"], **on_cpu)
+    assert results(tmp_path)["device"] == "cpu" != results(finished)["device"]
+    back_here = oddl_jax.load(tmp_path).predict(blobs([0, 1], 50, seed=1)[0])
+    assert (back_here == np.load(tmp_path / "predictions.npy")).mean() > 0.98

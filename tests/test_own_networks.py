@@ -12,6 +12,7 @@ from helpers import FEATURES, SMALL, assert_same, blobs, feed, small_config, sta
 import oddl_jax
 from oddl_jax import OddlError, parts
 from oddl_jax.learners.experts import optimisation
+from oddl_jax.networks.convolution import Conv3x3
 from oddl_jax.run.checkpoint import Checkpoints
 from oddl_jax.run.predictor import Predictor
 
@@ -177,3 +178,19 @@ def test_a_network_that_does_not_fit_is_named(given, message, tmp_path):
     parts.register_method("misfit", factory)
     with pytest.raises(OddlError, match=message):
         oddl_jax.train(oddl_jax.get_config("custom", SMALL | {"method": "misfit"}), tmp_path, data=(X, Y), quiet=True)
+
+
+@pytest.mark.parametrize(("own", "rows_per_call"), [(True, 10), (False, 30)])
+def test_only_a_users_convolutions_are_stepped_outside_the_cpus_loop(own, rows_per_call):
+    class Convolutional(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return (nn.Conv if own else Conv3x3)(2, *[(3, 3)] * own)(x).mean((1, 2))
+
+    def factory(config, spec):
+        return parts.replay_learner(config, spec, model=parts.expert_model(config, spec, backbone=Convolutional()))
+
+    parts.register_method("convolutional", factory)
+    trainer = start(small_config("convolutional"), shape=(6, 6, 1))
+    progress = feed(trainer, np.zeros((30, 6, 6, 1), np.uint8), np.zeros(30, np.int32))
+    assert {stretch.rows for stretch in progress} == {rows_per_call} and trainer.learned == 30

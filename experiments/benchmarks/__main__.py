@@ -9,16 +9,18 @@ import jax
 from absl import app, flags
 
 from experiments import records
-from experiments.benchmarks import against_river, against_torch, report, scale
+from experiments.benchmarks import against_river, against_torch, against_transformers, precision, report, scale
 from oddl_jax.files import write_json
 
-PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and avalanche-lib")
+PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and the peer in question")
 BENCHMARKS: dict[str, Callable[[], Any]] = {
     "growth": scale.growth,  # first, because it reads this process's peak memory
     "defaults": scale.defaults,
     "avalanche": lambda: against_torch.whole_process(PEER_PYTHON.value),
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),
     "river": against_river.measure,
+    "transformers": lambda: against_transformers.measure(PEER_PYTHON.value),
+    "precision": precision.measure,
     "overhead": scale.overhead,
     "streaming": scale.streaming,
     "paper_times": scale.paper_times,

@@ -3,7 +3,6 @@
 import json
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.timing import ROOT
-from oddl_jax.data import sources
+from oddl_jax.data import sources, text_sets
 from oddl_jax.encoders import Encoder, load_encoder
-from oddl_jax.encoders.transformer import PRECISIONS
+from oddl_jax.encoders.transformer import fastest_precision
 
 TURNS = 3
 IMAGE_MODEL = "facebook/dinov2-small"
@@ -42,7 +41,8 @@ def _compare(peer_python: str, name: str, rows: Any, rows_file: Path) -> dict[st
     """Medians over turns, after one to warm up. The sides alternate, so a change in the machine's speed hits all."""
     device = "cpu" if jax.default_backend() == "cpu" else "cuda"
     command = [peer_python, "-m", "experiments.benchmarks.peer_transformers", device, name, str(rows_file)]
-    encoders = {precision: load_encoder(name, precision=precision, cache=False) for precision in PRECISIONS}
+    precisions = sorted({"float32", fastest_precision()})
+    encoders = {precision: load_encoder(name, precision=precision, cache=False) for precision in precisions}
     turns: dict[str, list[Spent]] = {side: [] for side in ("transformers", *encoders)}
     features = {}
     with subprocess.Popen(command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer:
@@ -69,9 +69,9 @@ def _compare(peer_python: str, name: str, rows: Any, rows_file: Path) -> dict[st
 
 
 def measure(peer_python: str) -> list[dict[str, Any]]:
-    """Needs text/banking77_train.csv in the data directory. The images are noise of CIFAR's size."""
+    """The images are noise of CIFAR's size."""
     factor = 1 if jax.default_backend() == "cpu" else ACCELERATOR_FACTOR
-    table = pd.read_csv(sources.resolve_data_dir(None) / "text" / "banking77_train.csv")
+    table = pd.read_csv(text_sets.table_path("banking77", "train", sources.resolve_data_dir(None)))
     texts = table["text"].sample(CPU_TEXTS * factor, random_state=0).str.strip().tolist()
     images = np.random.default_rng(0).integers(0, 256, (CPU_IMAGES * factor, 32, 32, 3), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
@@ -83,7 +83,3 @@ def measure(peer_python: str) -> list[dict[str, Any]]:
             _compare(peer_python, IMAGE_MODEL, images, images_file),
             _compare(peer_python, TEXT_MODEL, texts, texts_file),
         ]
-
-
-if __name__ == "__main__":
-    print(json.dumps(measure(sys.executable), indent=1))

@@ -71,7 +71,8 @@ def _river(values: dict[str, Any]) -> str:
 
 
 def _overhead(values: dict[str, float]) -> str:
-    run, bare = values["run_seconds"], values["bare_seconds"]
+    run = values["run_seconds"]
+    bare = values["bare_seconds"]
     return markdown(
         ["`oddl_s2` (s)", "Its bare updates (s)", "Ratio"], [[f"{run:.1f}", f"{bare:.1f}", f"{run / bare:.2f}"]]
     )
@@ -114,11 +115,33 @@ def _paper_times(values: dict[str, Any]) -> str:
     return markdown(["Run", "Cold cache (s)", "Warm cache (s)", "Accuracy"], rows)
 
 
+def _transformers(values: list[dict[str, Any]]) -> str:
+    rows = []
+    for model in values:
+        peer_rate = model["rows"] / model["transformers"]["seconds"]
+        for precision in filter(model.__contains__, ("float32", "bfloat16")):
+            rate = model["rows"] / model[precision]["seconds"]
+            figures = [f"{rate:.1f}", f"{peer_rate:.1f}", f"{rate / peer_rate:.2f}×"]
+            rows.append([f"`{model['model']}`", precision, *figures, f"{model[precision]['relative_error']:.0e}"])
+    header = ["Model", "Our products", "Ours (rows/s)", "`transformers` (rows/s)", "Speed-up", "Relative difference"]
+    return markdown(header, rows)
+
+
+def _precision(values: dict[str, Any]) -> str:
+    def cells(run: dict[str, Any]) -> list[str]:
+        return [f"{run['accuracy']:.2f}", ", ".join(map(str, run["expansions"])) or "–"]
+
+    rows = [[f"`{name}`", *cells(runs["float32"]), *cells(runs["bfloat16"])] for name, runs in values.items()]
+    return markdown(["Run", "Accuracy", "New experts at rows", "Under bfloat16", "New experts at rows"], rows)
+
+
 _TABLES: dict[str, Callable[[Any], str]] = {
     "defaults": _defaults,
     "avalanche": _avalanche,
     "kernels": _kernels,
     "river": _river,
+    "transformers": _transformers,
+    "precision": _precision,
     "overhead": _overhead,
     "growth": _growth,
     "streaming": _streaming,
@@ -135,5 +158,5 @@ def all_tables() -> dict[str, str]:
             else entry["device"]
         )
         table = _TABLES[name.removesuffix(ON_ACCELERATOR)](entry["values"])
-        tables[name] = f"{table}\n\nMeasured on {hardware}, with JAX {entry['jax']}."
+        tables[name] = f"{table}\n\nMeasured on {hardware}, with JAX {entry['jax']}, at commit {entry['commit']}."
     return tables

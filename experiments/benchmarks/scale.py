@@ -61,7 +61,8 @@ def overhead() -> dict[str, float]:
     trainer, stream = _start(config)
     x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
     collections.deque(trainer.learn(x, y), 0)
-    model, live = expert_model(config, stream.spec), trainer.state.live
+    model = expert_model(config, stream.spec)
+    live = trainer.state.live
 
     @functools.partial(jax.jit, donate_argnums=0)
     def bare(current: ExpertTrainState, stored: Memory) -> ExpertTrainState:
@@ -70,7 +71,8 @@ def overhead() -> dict[str, float]:
 
         return jax.lax.scan(one, current, jax.random.split(live.key, TURN_ROWS // config.stream.batch_size))[0]
 
-    trainer, current = _start(config)[0], jax.block_until_ready(bare(live.trainee, live.memory))
+    trainer, _ = _start(config)
+    current = jax.block_until_ready(bare(live.trainee, live.memory))
     seconds = {"run_seconds": 0.0, "bare_seconds": 0.0}
     for first in range(0, len(y), TURN_ROWS):
         started = time.perf_counter()
@@ -86,8 +88,12 @@ def overhead() -> dict[str, float]:
 def growth() -> list[dict[str, float]]:
     """600,000 rows of Permuted MNIST. λ = 0 adds an expert each time that the memory fills."""
     changes = {"mixture.threshold": 0.0, "expert.width": 100, "expert.vae_width": 50}
-    (trainer, stream), compiles = _start(get_config("permuted_mnist", changes)), _counting_compiles()
-    grow, checks, steps, stages = trainer.learner.grow, [], [], []
+    trainer, stream = _start(get_config("permuted_mnist", changes))
+    compiles = _counting_compiles()
+    grow = trainer.learner.grow
+    checks = []
+    steps = []
+    stages = []
 
     def timed_grow(state: Any) -> Any:
         started = time.perf_counter()
@@ -122,7 +128,8 @@ def streaming() -> dict[str, list[dict[str, float]]]:
     """Whole processes on a user's files, at two lengths ten times apart, with a warm compilation cache."""
     measured: dict[str, list[dict[str, float]]] = {"CSV": [], ".npy": []}
     with tempfile.TemporaryDirectory() as scratch:
-        folder, rng = Path(scratch), np.random.default_rng(0)
+        folder = Path(scratch)
+        rng = np.random.default_rng(0)
         for rows in (3000, 30_000, 300_000):  # the first only fills the cache
             x, y = drift_sets.sea(rng, rows)
             pd.DataFrame(x).assign(target=y).to_csv(folder / "rows.csv", index=False)
@@ -138,11 +145,13 @@ def streaming() -> dict[str, list[dict[str, float]]]:
 
 
 def paper_times() -> dict[str, Any] | None:
-    """The two rows that are set against the paper's GPU times. Nothing is recorded on a CPU."""
+    """The rows that are set against the paper's GPU times. Nothing is recorded on a CPU."""
     if jax.default_backend() == "cpu":
         return None
+    full_resnet = ["--set=expert.width=64", "--set=expert.stem_stride=1"]
     quiet = "--set=run.evaluations=0"
     return {
-        "split_mnist oddl_s": cold_and_warm(["--config=split_mnist", "--method=oddl_s", quiet]),
+        "split_mnist oddl_s2": cold_and_warm(["--config=split_mnist", quiet]),
+        "split_cifar10 oddl_s2, the paper's ResNet-18": cold_and_warm(["--config=split_cifar10", *full_resnet, quiet]),
         "split_cifar10 oddl_plus": cold_and_warm(["--config=split_cifar10", "--method=oddl_plus", quiet]),
     }

@@ -26,11 +26,11 @@ def seconds_of(work: Callable[[], Any]) -> float:
 
 def timed_process(command: list[str], environment: dict[str, str] | None = None) -> tuple[dict[str, float], str]:
     """Its seconds and peak memory, and what it printed."""
-    started, variables = time.perf_counter(), os.environ | (environment or {})
+    started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command],
         cwd=ROOT,
-        env=variables,
+        env=os.environ | (environment or {}),
         stdout=subprocess.PIPE,
         text=True,
         check=True,

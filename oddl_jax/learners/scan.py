@@ -13,6 +13,7 @@ from oddl_jax.kernels import devices, trees
 from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.interface import Info, Learner, State, no_growth
 from oddl_jax.learners.prequential import Step, predict_then_learn, unless_unlabelled
+from oddl_jax.networks.convolution import is_slow_in_a_loop
 
 ROWS_BETWEEN_WAITS = 100
 
@@ -57,7 +58,8 @@ def run_stretch(
     reached, and an `Info` with a place for every batch.
 
     A CPU loops until it is done. A GPU would wait for the host to test that at every turn, so an accelerator takes a
-    fixed number of turns, discards those past the end, and may return early.
+    fixed number of turns, discards those past the end, and may return early. So does a CPU, after one step, if the
+    step has convolutions that are slow in a loop.
     """
     step = _step_function(stepping, rest)
 
@@ -77,6 +79,8 @@ def run_stretch(
     if devices.on_accelerator():
         turns = min(-(-ROWS_BETWEEN_WAITS // batch_size), steps)
         carry, _ = jax.lax.scan(advance_or_idle, carry, length=turns)
+    elif is_slow_in_a_loop(jax.make_jaxpr(step)(live, trees.take(batches, 0)).jaxpr):
+        carry = advance(carry)
     else:
         carry = jax.lax.while_loop(goes_on, advance, carry)
     return devices.gathered((carry.live, carry.reached, carry.infos))

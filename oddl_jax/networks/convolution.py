@@ -5,6 +5,8 @@ gradients that JAX derives use other layouts, so inside a loop they run 10 to 30
 the input's gradient is written in the fast layout from the start, and the kernel's as matrix products.
 """
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -16,6 +18,18 @@ from oddl_jax.kernels.stacks import even_block
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 PIXELS_AT_ONCE = 1024  # their shifted copies fit a core's cache
+
+
+def is_slow_in_a_loop(jaxpr: Any) -> bool:
+    """Whether a traced program has a convolution in another layout, as the gradients of `nn.Conv` are."""
+    fast = lax.conv_dimension_numbers((1,) * 4, (1,) * 4, LAYOUT)
+    for equation in jaxpr.eqns:
+        if equation.primitive is lax.conv_general_dilated_p and equation.params["dimension_numbers"] != fast:
+            return True
+        inner_programs = [value for value in jax.tree.leaves(equation.params) if hasattr(value, "eqns")]
+        if any(map(is_slow_in_a_loop, inner_programs)):
+            return True
+    return False
 
 
 def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:

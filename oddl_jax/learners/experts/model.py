@@ -93,6 +93,7 @@ class ExpertModel:
             self.likelihood = "bernoulli" if spec.is_image and not spec.is_colour else "gaussian"
         self.optimizer = optax.with_extra_args_support(optimizer or adam(settings.learning_rate))
         self._modules = {"backbone": backbone, "encoder": encoder, "decoder": decoder}
+        self.has_own_networks = any(module is not None for module in self._modules.values())
         self._networks: dict[str, nn.Module] = {}
         if classifier:
             self._networks["classifier"] = WithHead(backbone or named.backbone(settings, spec), spec.num_classes)

@@ -159,5 +159,8 @@ def train(
         update_key, draw_key = keys
         return update(model, current, update_key, draw(draw_key))
 
-    state, losses = jax.lax.scan(one_update, state, jax.random.split(key, (model.settings.updates, 2)))
+    keys = jax.random.split(key, (model.settings.updates, 2))
+    # A user's convolutions would be many times slower inside a CPU's loop.
+    unroll = model.has_own_networks and model.spec.is_image and not devices.on_accelerator()
+    state, losses = jax.lax.scan(one_update, state, keys, unroll=unroll)
     return state, losses.mean()
