@@ -91,14 +91,18 @@ PLUS = [
     setup("split_fashion", "oddl_plus", QUIET | {"stream.imbalance": 20}),
 ]
 PLUS_DENSITY = [setup(config, "oddl_plus") for config in ("density_mnist", "density_fashion")]
-_TRIAL = {"stream.validation": 0.1, "stream.fraction": 0.25, "gate.filters": 64}
-EXPERT_TRIALS = [
-    setup("split_cifar10", "oddl_plus", _TRIAL | settings)
-    for settings in (
-        {"expert.augment": "false"},
-        {"expert.augment": "true"},
-        {"expert.augment": "true", "expert.distillation": 0.5},
-    )
+_DINO = {"stream.encoder": "facebook/dinov2-small", "stream.encoder_crop": "false"}
+_MPNET = {"stream.encoder": "sentence-transformers/all-mpnet-base-v2"}
+_FIFTH = _DINO | {"stream.dataset": "cifar100_fifth"}
+_INTENTS = ("split_banking77", "split_clinc150")
+PRETRAINED = [
+    *(setup(config, method, QUIET) for config in _INTENTS for method in ("oddl_plus", "ridge")),
+    *(setup(config, "oddl_plus", QUIET | _MPNET) for config in _INTENTS),
+    *(
+        setup("split_cifar100", method, settings)
+        for settings in (_DINO, _FIFTH)
+        for method in ("oddl_plus", "ridge", "oddl_s2")
+    ),
 ]
 
 # Error rates quoted from Table I of Murena et al. (2017), for batches of 1, 5, 10 and 20 rows.
@@ -138,7 +142,8 @@ SUITES: dict[str, list[Setup]] = {
     "figure7": SIGNALS,
     "figure8": SIGNALS,
     "bounds": BOUNDS,
-    "plus": PLUS + PLUS_DENSITY + EXPERT_TRIALS,
+    "plus": PLUS + PLUS_DENSITY,
+    "pretrained": PRETRAINED,
     "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
     + THREE_ATTRIBUTES,
     "mdl_mixture": [setup(name, "mdl_mixture", settings) for name in DRIFT_STREAMS for settings in MIXTURE_VARIANTS],

@@ -4,6 +4,7 @@ import statistics
 
 from experiments import suites
 from experiments.records import Record, mean_and_deviation, select
+from oddl_jax.presets import get_config
 from oddl_jax.sweeps.plan import Setup
 from oddl_jax.sweeps.table import markdown
 
@@ -14,8 +15,8 @@ def runs_of(records: list[Record], run: Setup) -> list[Record]:
     return select(records, run) or select(records, plain) or select(records, plain.changed(suites.QUIET))
 
 
-def _name(run: Setup, hidden: tuple[str, ...] = ()) -> list[str]:
-    extra = [item for item in run.settings if not item.startswith(("run.evaluations", *hidden))]
+def _name(run: Setup) -> list[str]:
+    extra = [item for item in run.settings if not item.startswith("run.evaluations")]
     return [run.config, " ".join(f"`{item}`" for item in [run.method, *extra])]
 
 
@@ -54,7 +55,7 @@ def times(records: list[Record]) -> str:
     return markdown(["Config", "Method", "Paper, minutes on a GTX 1080 (quoted)", "Ours, minutes"], rows)
 
 
-def ablation(records: list[Record], runs: list[Setup], hidden: tuple[str, ...] = ()) -> str:
+def ablation(records: list[Record], runs: list[Setup]) -> str:
     rows = []
     for run in runs:
         found = runs_of(records, run)
@@ -62,13 +63,25 @@ def ablation(records: list[Record], runs: list[Setup], hidden: tuple[str, ...] =
         size = mean_and_deviation(found, "state_bytes", 0, 1e-6)
         rows.append(
             [
-                *_name(run, hidden),
+                *_name(run),
                 mean_and_deviation(found, "accuracy"),
                 *([*parts, size] if found else [""] * 3),
                 *_costs(found),
             ]
         )
     return markdown(["Config", "Method", "Accuracy", "Gate alone", "Experts alone", "State (MB)", *_COSTS], rows)
+
+
+def pretrained(records: list[Record]) -> str:
+    rows = []
+    for run in suites.PRETRAINED:
+        stream = get_config(run.config, run.changes).stream
+        found = runs_of(records, run)
+        parts = [mean_and_deviation(found, f"accuracy_{part}_alone") if found else "" for part in ("gate", "experts")]
+        _, _, seeds, time = _costs(found)
+        names = [stream.dataset, stream.encoder.rpartition("/")[2], f"`{run.method}`"]
+        rows.append([*names, mean_and_deviation(found, "accuracy"), *parts, seeds, time])
+    return markdown(["Data", "Encoder", "Method", "Accuracy", "Gate alone", "Experts alone", "Seeds", "Time"], rows)
 
 
 def mdl_errors(records: list[Record]) -> str:
@@ -97,7 +110,8 @@ def mdl_mixture(records: list[Record]) -> str:
         variants = [
             select(records, suites.setup(name, "mdl_mixture", settings)) for settings in suites.MIXTURE_VARIANTS
         ]
-        found, accuracies = variants[0], [mean_and_deviation(runs, "accuracy") for runs in variants]
+        found = variants[0]
+        accuracies = [mean_and_deviation(runs, "accuracy") for runs in variants]
         baselines = [mean_and_deviation(found, f"{kind}_accuracy") for kind in ("no_change", "majority")]
         rows.append([name, *accuracies, *baselines, mean_and_deviation(found, "kappa_temporal", 3)])
     return markdown(
@@ -126,7 +140,7 @@ def all_tables(records: list[Record]) -> dict[str, str]:
         "table7": times(records),
         "plus": ablation(records, suites.PLUS),
         "plus_density": against_paper(records, dict.fromkeys(suites.PLUS_DENSITY), likelihoods),
-        "expert_trials": ablation(records, suites.EXPERT_TRIALS, hidden=("stream.", "gate.")),
+        "pretrained": pretrained(records),
         "mdl_table1": mdl_errors(records),
         "mdl_mixture": mdl_mixture(records),
     }

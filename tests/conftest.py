@@ -1,6 +1,7 @@
 import functools
 import http.server
 import os
+import sys
 import tempfile
 import threading
 from importlib import metadata
@@ -25,6 +26,14 @@ QUICK_COMPILES = "--xla_backend_optimization_level=0"
 if metadata.version("jaxlib").startswith("0.10."):
     QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_compiled_code():
+    """Or a worker would grow to many gigabytes."""
+    yield
+    if jax := sys.modules.get("jax"):
+        jax.clear_caches()
 
 
 class QuietHandler(http.server.SimpleHTTPRequestHandler):

@@ -168,9 +168,11 @@ def test_a_changes_price_survives_bfloat16():
     def price():
         rule = code_length_rule.code_length_rule(model, 10**6)
         watch = jax.jit(
-            lambda x: rule.watch(rule.init(), expert, parts.Batch(x, x[:, 0, 0, 0], x[:, 0, 0, 0] > 0), None)
+            lambda x: rule.watch(
+                rule.init(), expert, parts.Batch(x, np.zeros(len(x), np.int32), x[:, 0, 0, 0] > 0), None
+            )
         )
-        return code_length_rule.sketch_savings(watch(images[:1000])[0].window, watch(images[1000:])[0].window)
+        return float(code_length_rule.sketch_savings(watch(images[:1000])[0].window, watch(images[1000:])[0].window))
 
     exact = price()
     with emulating("bfloat16"):

@@ -10,7 +10,7 @@ import pytest
 
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError
-from oddl_jax.cli.predictions import write_predictions
+from oddl_jax.cli.predictions import Request, write_predictions
 from oddl_jax.data.tables import open_table
 from oddl_jax.estimators import drift
 from oddl_jax.settings import StreamSettings
@@ -48,7 +48,7 @@ class Recorder:
 
     starts = 0
 
-    def __init__(self, config, schema):
+    def __init__(self, config, schema, choice):
         Recorder.starts += 1
         self.rows, self.given, self.labels = [], [], []
 
@@ -118,7 +118,9 @@ def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
     frame.assign(Ticket=tickets).to_csv(tmp_path / "new.csv", index=False)
     changes = {"stream.path": str(tmp_path / "new.csv")}
     for name in ("p.csv", "p.parquet"):
-        assert write_predictions(folder / "csv", changes, tmp_path / name, None, ["ticket"], True) == len(frame)
+        assert write_predictions(folder / "csv", changes, tmp_path / name, None, Request(["ticket"], True)) == len(
+            frame
+        )
     typed = pd.read_parquet(tmp_path / "p.parquet")
     expected = DriftClassifier.load(folder / "csv").predict_proba_many(frame).add_prefix("probability_")
     assert list(typed) == ["Ticket", "prediction", "probability", *expected]

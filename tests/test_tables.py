@@ -328,7 +328,7 @@ def test_a_continued_run_warns(content, changes, message, tmp_path):
     schema = stream_of(written(tmp_path, CLEAN)).schema
     with pytest.warns(UserWarning, match=message):
         stream = stream_of(written(tmp_path, content, "next.csv"), schema, **changes)
-    assert sum(len(y) for _, y in stream.read(0)) == stream.length == max(content.count("\n") - 1, 0)
+    assert sum(len(y) for _, y in stream.read(0)) == stream.length == max(len(content.splitlines()) - 1, 0)
     assert stream.schema.labels == ["yes", "no"] and stream.schema.shape == schema.shape
 
 

@@ -9,7 +9,7 @@ import jax
 from absl import app, flags
 
 from experiments import records
-from experiments.benchmarks import against_river, against_torch, against_transformers, precision, report, scale
+from experiments.benchmarks import against_river, against_torch, against_transformers, novelty, precision, report, scale
 from oddl_jax.files import write_json
 
 PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and the peer in question")
@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[], Any]] = {
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),
     "river": against_river.measure,
     "transformers": lambda: against_transformers.measure(PEER_PYTHON.value),
+    "novelty": novelty.measure,
     "precision": precision.measure,
     "overhead": scale.overhead,
     "streaming": scale.streaming,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from experiments.records import RESULTS
+from experiments.records import RESULTS, mean_and_deviation
 from oddl_jax.sweeps.table import markdown
 
 RECORDED = RESULTS / "benchmarks.json"
@@ -135,12 +135,19 @@ def _precision(values: dict[str, Any]) -> str:
     return markdown(["Run", "Accuracy", "New experts at rows", "Under bfloat16", "New experts at rows"], rows)
 
 
+def _novelty(values: dict[str, list[dict[str, float]]]) -> str:
+    keys = ("auroc", "false_alarms", "found")
+    rows = [[name, *(mean_and_deviation(trials, key, 1) for key in keys)] for name, trials in values.items()]
+    return markdown(["Set", "AUROC", "False alarms, asked for 5%", "Unseen rows flagged"], rows)
+
+
 _TABLES: dict[str, Callable[[Any], str]] = {
     "defaults": _defaults,
     "avalanche": _avalanche,
     "kernels": _kernels,
     "river": _river,
     "transformers": _transformers,
+    "novelty": _novelty,
     "precision": _precision,
     "overhead": _overhead,
     "growth": _growth,

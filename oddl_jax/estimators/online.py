@@ -156,7 +156,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             else:
                 y = column_or_1d(y, warn=True)
                 for name in ("n_features_in_", "feature_names_in_") if restart else ():
-                    vars(self).pop(name, None)
+                    self.__dict__.pop(name, None)
             check_classification_targets(y)
             known = [] if restart else [self.classes_]
             classes = unique_labels(y, *known, *([] if declared is None else [np.asarray(declared)]))

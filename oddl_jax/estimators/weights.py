@@ -1,6 +1,5 @@
 """Sample weights. A learner sees only rows, so a row of weight w is learned w times."""
 
-import collections
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ class Repeats:
     """What is left of a fraction is carried to the next row of its class, so each class gets its total weight."""
 
     def __init__(self, carried: dict[Any, float] | None = None) -> None:
-        self.carried = collections.Counter(carried)
+        self.carried = dict(carried or {})
 
     def after(self, labels: Sequence[Any], weights: Any) -> tuple[np.ndarray, "Repeats"]:
         """The numbers of the rows to learn, which rise, and the state to go on with if they are learned."""
@@ -24,7 +23,7 @@ class Repeats:
         later = Repeats(self.carried)
         counts = []
         for label, weight in zip(labels, values.tolist(), strict=True):
-            owed = later.carried[label] + weight
+            owed = later.carried.get(label, 0.0) + weight
             counts.append(int(owed + 0.5))
             later.carried[label] = owed - counts[-1]
         return np.repeat(np.arange(len(labels)), counts), later

@@ -26,6 +26,13 @@ def branch(condition: Array, when_true: Callable[[], Result], when_false: Callab
     return jax.lax.cond(condition, when_true, when_false)
 
 
+def call_once(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls `function`. If it is jitted for a CPU, without optimising it, which would cost far more than it saves."""
+    if on_accelerator() or not isinstance(function, jax.stages.Wrapped):
+        return function(*arguments)
+    return function.lower(*arguments).compile({"xla_backend_optimization_level": 0})(*arguments)
+
+
 def device_count() -> int:
     """Devices in the mesh now in force; 1 without a mesh."""
     return jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)

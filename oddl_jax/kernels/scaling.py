@@ -25,8 +25,14 @@ class Moments(NamedTuple):
     rows: Array
     mean: Array
     deviation: Array
-    low: Array  # the running lower quartile; of a feature with two values, the lower one
+    low: Array  # the least value that was not wild
     high: Array
+    lower_quartile: Array  # running estimates; of a feature with two values, those values
+    upper_quartile: Array
+
+    @property
+    def spread(self) -> Array:
+        return self.upper_quartile - self.lower_quartile
 
 
 def empty_moments(features: int) -> Moments:
@@ -56,15 +62,17 @@ def _where(condition: Array, chosen: Moments, otherwise: Moments) -> Moments:
 
 def _add_row(moments: Moments, x: Array) -> Moments:
     added = _where(_is_wild(moments, x), moments, _welford_step(moments, x))
-    low, high = _quartile_step(moments, x)
-    added = added._replace(low=low, high=high)
+    lower, upper = _quartile_step(moments, x)
+    added = added._replace(lower_quartile=lower, upper_quartile=upper)
     added = _where(_is_inflated(added), _restarted(added), added)
     return _where(jnp.isnan(x), moments, added)
 
 
 def _follow_row(moments: Moments, x: Array) -> Moments:
     added = _add_row(moments, x)
-    nearer_quartile = jnp.minimum(jnp.abs(added.low - added.mean), jnp.abs(added.high - added.mean))
+    nearer_quartile = jnp.minimum(
+        jnp.abs(added.lower_quartile - added.mean), jnp.abs(added.upper_quartile - added.mean)
+    )
     moved = (added.rows > SETTLING_ROWS) & (nearer_quartile > MOVED_DEVIATIONS * added.deviation)
     return _where(moved & ~jnp.isnan(x), _restarted(added), added)
 
@@ -74,43 +82,45 @@ def _welford_step(moments: Moments, x: Array) -> Moments:
     offset = x - moments.mean
     kept = moments.rows / rows
     deviation = jnp.sqrt(kept) * jnp.hypot(moments.deviation, offset / jnp.sqrt(rows))
-    return moments._replace(rows=rows, mean=moments.mean + offset / rows, deviation=deviation)
+    low = jnp.where(moments.rows > 0, jnp.minimum(moments.low, x), x)
+    high = jnp.where(moments.rows > 0, jnp.maximum(moments.high, x), x)
+    return moments._replace(rows=rows, mean=moments.mean + offset / rows, deviation=deviation, low=low, high=high)
 
 
 def _quartile_step(moments: Moments, x: Array) -> tuple[Array, Array]:
     """Each quartile steps towards x by a share of their distance, three times as far outwards as inwards."""
-    spread = moments.high - moments.low
+    spread = moments.spread
     rate = jnp.clip(SETTLING_ROWS / (moments.rows + 1), QUARTILE_RATE, 0.5)
     # Ties move nothing, or the quartiles of a feature that is mostly zero would close on zero.
-    tied = (x == moments.low) | (x == moments.high)
+    tied = (x == moments.lower_quartile) | (x == moments.upper_quartile)
     step = jnp.where(tied, 0, rate * spread)
     step = jnp.where(spread > 0, step, jnp.inf)
     inwards = jnp.where((spread > 0) | (moments.rows == 0), step / 4, 0)
-    low = jnp.clip(x, moments.low - step * 3 / 4, moments.low + inwards)
-    high = jnp.clip(x, moments.high - inwards, moments.high + step * 3 / 4)
-    return low, high
+    lower = jnp.clip(x, moments.lower_quartile - step * 3 / 4, moments.lower_quartile + inwards)
+    upper = jnp.clip(x, moments.upper_quartile - inwards, moments.upper_quartile + step * 3 / 4)
+    return lower, upper
 
 
 def _is_wild(moments: Moments, x: Array) -> Array:
-    spread = moments.high - moments.low
+    spread = moments.spread
     fence = FENCE_SPREADS * (1 + 5 * SETTLING_ROWS / (moments.rows + 1))  # the first quartiles are rough
-    beyond_fence = jnp.maximum(moments.low - x, x - moments.high) > fence * spread
+    beyond_fence = jnp.maximum(moments.lower_quartile - x, x - moments.upper_quartile) > fence * spread
     far_from_mean = jnp.abs(x - moments.mean) > FENCE_DEVIATIONS * moments.deviation
     return (moments.rows >= SETTLING_ROWS) & (spread > 0) & beyond_fence & far_from_mean
 
 
 def _is_inflated(moments: Moments) -> Array:
     """Whether the deviation dwarfs the recent spread, as after a wild first value or a change to larger units."""
-    spread = moments.high - moments.low
+    spread = moments.spread
     # A slow feature rightly spans ever more of its recent spreads as the stream goes on.
     allowed = jnp.minimum(5 + moments.rows / 20, 100)
     return (moments.rows > 3 * SETTLING_ROWS) & (spread > 0) & (moments.deviation > allowed * spread)
 
 
 def _restarted(moments: Moments) -> Moments:
-    spread = moments.high - moments.low
+    middle = moments.lower_quartile + moments.spread / 2
     rows = jnp.full_like(moments.rows, SETTLING_ROWS)
-    return moments._replace(rows=rows, mean=moments.low + spread / 2, deviation=spread / NORMAL_SPREAD)
+    return moments._replace(rows=rows, mean=middle, deviation=moments.spread / NORMAL_SPREAD, low=middle, high=middle)
 
 
 def standardise(moments: Moments, x: Array, limit: Array | float) -> Array:

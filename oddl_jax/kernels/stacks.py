@@ -87,7 +87,7 @@ def map_stack(function: Callable[..., Any], experts: Stack, *per_expert: Any, ba
         )
     if batched is None:
         batched = devices.on_accelerator() or devices.device_count() > 1
-    arguments = (experts.items, *per_expert)
+    arguments = jax.tree.map(jnp.asarray, (experts.items, *per_expert))
     if batched:
         return jax.vmap(function)(*devices.spread(arguments))
 

@@ -6,6 +6,8 @@ from collections.abc import Collection
 # Today's name, and format 1's.
 _RENAMED_SINCE_1 = {
     r"-(classifier|encoder)-params-backbone-": r"-\1-params-",
+    r"moments-lower_quartile$": "moments-low",  # from the range, they soon find their places
+    r"moments-upper_quartile$": "moments-high",
     r"consolidation_due$": "tidy_due",
     r"trainee-updates$": "trainee-optimizer-0-count",
     r"policy-scores$": "policy-0",

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels import trees
+from oddl_jax.kernels import devices, trees
 from oddl_jax.learners import scan
 from oddl_jax.learners.batch import make_batches
 from oddl_jax.learners.factories import make_learner
@@ -88,7 +88,7 @@ class Trainer:
     def start(cls, config: Config, spec: Spec, learner: Learner | None = None) -> "Trainer":
         """`learner` is that of the config and the spec, if it has been made already."""
         learner = learner or make_learner(config, spec)
-        state = learner.init(jax.random.PRNGKey(config.seed))
+        state = devices.call_once(learner.init, jax.random.PRNGKey(config.seed))
         if not isinstance(state, State):
             raise OddlError(f"the init of {config.method} must return a State, not {type(state).__name__}")
         no_rows = WaitingRows(np.zeros((0, *spec.shape), spec.dtype), np.zeros(0, np.int32))

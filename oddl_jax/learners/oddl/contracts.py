@@ -129,7 +129,7 @@ class Router(_RouterFunctions[PartState, Readout]):
     __slots__ = ()
 
     def __new__(cls, *in_order: Any, **by_name: Any) -> "Router[PartState, Readout]":
-        return super().__new__(cls, *in_order, **_current_names(by_name))
+        return super().__new__(cls, *in_order, **_current_names(by_name))  # type: ignore[type-var]
 
     def _replace(self, **by_name: Any) -> Self:
         return super()._replace(**_current_names(by_name))
