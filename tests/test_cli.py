@@ -16,6 +16,7 @@ from oddl_jax.registry import METHODS
 NAMES = np.array(["=SUM(A1)", "b", "c", "d", "e", "f"])
 
 
+@pytest.mark.core
 def test_the_default_run_meets_its_target_and_its_contract(tmp_path, capsys):
     assert oddl("train", f"--workdir={tmp_path}") == 0
     found, printed = results(tmp_path), capsys.readouterr()

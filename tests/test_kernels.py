@@ -11,6 +11,7 @@ from sklearn.linear_model import Ridge
 from oddl_jax.kernels import combination, discrepancy, likelihood, ridge, scaling, stacks
 from oddl_jax.kernels.adam import adam
 
+pytestmark = pytest.mark.core
 seeds = pytest.mark.parametrize("seed", range(3))
 
 

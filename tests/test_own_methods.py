@@ -77,6 +77,7 @@ def train(workdir, data=DATA, **changes):
     return oddl_jax.train(config, workdir, data=data, quiet=True)
 
 
+@pytest.mark.core
 def test_any_pytree_survives_new_classes_checkpoints_and_copies(tmp_path):
     assert train(tmp_path / "run")["accuracy"] > 95
     assert "linear.rate" in oddl_jax.write_report(tmp_path / "run").read_text()
@@ -225,6 +226,7 @@ def drift_results(name, workdir, y):
     [lambda last, batch: batch.y, lambda last, batch: jax.lax.scan(lambda _, y: (y, y), last, batch.y)[1]],
     ids=["plainly", "through a loop"],
 )
+@pytest.mark.core
 def test_a_step_cannot_leak_a_label_into_its_score(leak, tmp_path):
     y = np.arange(40) % 2 + 1
     parts.register_method("honest", drift_learner(lambda last, batch: None), drift=True)

@@ -62,6 +62,7 @@ def started(model):
     return jax.jit(lambda: parts.start_training(model, model.observe(model.init(KEY), BATCH)))()
 
 
+@pytest.mark.core
 def test_initialisers_are_honoured():
     params = jax.jit(model_of(**NETWORKS["linen"]).init)(KEY).params
     for layers in (params["classifier"]["params"]["backbone"], params["decoder"]["params"]):
@@ -71,6 +72,7 @@ def test_initialisers_are_honoured():
 
 
 @pytest.mark.parametrize("kind", NETWORKS)
+@pytest.mark.core
 def test_training_draws_fresh_noise_and_evaluation_draws_none(kind):
     model = model_of(**NETWORKS[kind])
     expert = started(model).expert
@@ -181,6 +183,7 @@ def test_a_network_that_does_not_fit_is_named(given, message, tmp_path):
 
 
 @pytest.mark.parametrize(("own", "rows_per_call"), [(True, 10), (False, 30)])
+@pytest.mark.core
 def test_only_a_users_convolutions_are_stepped_outside_the_cpus_loop(own, rows_per_call):
     class Convolutional(nn.Module):
         @nn.compact

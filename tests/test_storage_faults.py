@@ -142,6 +142,7 @@ def test_a_run_that_dies_anywhere_resumes_to_the_same_end(tmp_path, monkeypatch)
         assert (copy / "predictions.npy").read_bytes() == (tmp_path / "run/predictions.npy").read_bytes()
 
 
+@pytest.mark.core
 def test_a_save_that_dies_anywhere_leaves_the_old_model_or_the_new(saved, monkeypatch):
     folder, estimator = saved
     copies = what_deaths_leave(folder, lambda: estimator.save(folder), monkeypatch)
@@ -223,6 +224,7 @@ def test_going_back_a_checkpoint_relearns_the_rest(tmp_path):
     assert train(tmp_path) | {"seconds": 0} == first | {"seconds": 0} and rows_learned(tmp_path) == 40
 
 
+@pytest.mark.core
 def test_a_mount_with_no_locks_and_no_renaming_of_folders(tmp_path, monkeypatch):
     def unsupported(*arguments):
         raise OSError(errno.ENOSYS, "Function not implemented")

@@ -30,6 +30,7 @@ def answers(model, x):
     return model.predict_proba(x) if model.labels else model.score_samples(x)
 
 
+@pytest.mark.core
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_it_opens_and_answers_as_it_did(stored, layout):
     model = oddl_jax.load(stored / "format1" / layout)
@@ -56,8 +57,9 @@ def test_it_continues_as_its_release_did(stored, name, tmp_path):
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
     found = answers(oddl_jax.load(tmp_path), recorded["x"])
     assert np.abs(found - recorded["answers"]).max() > 0
-    # The mean, since rounding can send a row to another expert.
-    assert np.abs(found - recorded["continued"]).mean() < 0.02
+    # The mean, since rounding can send a row to another expert. New random weights are drawn otherwise than then.
+    draws_weights = name in ("oddl", "oddl_random", "oddl_s")
+    assert np.abs(found - recorded["continued"]).mean() < (0.04 if draws_weights else 0.02)
 
 
 @pytest.mark.parametrize("name", ["oddl_s2", "mdl_mixture", "shuffled"])

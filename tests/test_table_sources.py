@@ -79,6 +79,7 @@ def all_at_once(rows, labels):
 
 @pytest.mark.filterwarnings("ignore:.*is left out")
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.core
 def test_every_source_gives_the_learner_the_same_rows(seed, recorded, tmp_path):
     frame, labels = random_table(seed)
     expected = all_at_once(frame, labels.to_frame())._model.rows
@@ -118,9 +119,8 @@ def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
     frame.assign(Ticket=tickets).to_csv(tmp_path / "new.csv", index=False)
     changes = {"stream.path": str(tmp_path / "new.csv")}
     for name in ("p.csv", "p.parquet"):
-        assert write_predictions(folder / "csv", changes, tmp_path / name, None, Request(["ticket"], True)) == len(
-            frame
-        )
+        request = Request(["ticket"], probabilities=True)
+        assert write_predictions(folder / "csv", changes, tmp_path / name, None, request) == len(frame)
     typed = pd.read_parquet(tmp_path / "p.parquet")
     expected = DriftClassifier.load(folder / "csv").predict_proba_many(frame).add_prefix("probability_")
     assert list(typed) == ["Ticket", "prediction", "probability", *expected]
@@ -130,7 +130,7 @@ def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
     assert text.pop("Ticket")[:3].tolist() == ["007", "'=A1", "-5"]
     pd.testing.assert_frame_equal(text, typed.drop(columns="Ticket"))
     with pytest.raises(OddlError, match="no columns are named 'absent'"):
-        write_predictions(folder / "csv", changes, tmp_path / "q.csv", None, ["absent"])
+        write_predictions(folder / "csv", changes, tmp_path / "q.csv", None, Request(["absent"]))
     assert not (tmp_path / "q.csv").exists()
 
 

@@ -17,6 +17,7 @@ from oddl_jax.data.labels import Vocabulary
 from oddl_jax.data.stream import Schema
 from oddl_jax.settings import StreamSettings
 
+pytestmark = pytest.mark.core
 CLEAN = """id,when,price,size,colour,outcome
 7,2024-01-05,1.5,1200,red,yes
 9,2024-01-06,,3,blue,no
