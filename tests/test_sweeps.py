@@ -126,7 +126,7 @@ def test_a_sweep_runs_resumes_and_reports_a_failure(tmp_path, capfd, monkeypatch
 
 # Stand-ins for Slurm's commands, for an array of one job.
 SLURM = {
-    "sbatch": 'cp "$1" "$(dirname "$0")/submitted"\nSLURM_JOB_ID=7 bash "$1" >/dev/null 2>&1 &\necho "Submitted batch job 7"',
+    "sbatch": 'cp "$1" "$(dirname "$0")/submitted"\nSLURM_JOB_ID=7 bash "$1" &>/dev/null &\necho "Submitted job 7"',
     "srun": f'while [ "$1" != "{sys.executable}" ]; do shift; done\nexec "$@"',
     "sacct": 'printf "JobID|State|NodeList\\n7|RUNNING|here\\n"',
 }
