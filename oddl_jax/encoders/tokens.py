@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 
 Tokenize = Callable[[list[str]], list[list[int]]]
 
@@ -12,7 +13,7 @@ def tokenizer(definition: bytes, max_tokens: int) -> Tokenize:
 
     truncation = {"direction": "Right", "max_length": max_tokens, "strategy": "LongestFirst", "stride": 0}
     settings = json.loads(definition) | {"padding": None, "truncation": truncation}
-    loaded = tokenizers.Tokenizer.from_str(json.dumps(settings))
+    loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
     if hasattr(loaded, "compile"):
         loaded = loaded.compile()
     return lambda texts: [encoding.ids for encoding in loaded.encode_batch(texts)]

@@ -30,7 +30,8 @@ def call_once(function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls `function`. If it is jitted for a CPU, without optimising it, which would cost far more than it saves."""
     if on_accelerator() or not isinstance(function, jax.stages.Wrapped):
         return function(*arguments)
-    return function.lower(*arguments).compile({"xla_backend_optimization_level": 0})(*arguments)
+    options: dict[str, Any] = {"xla_backend_optimization_level": 0}
+    return function.lower(*arguments).compile(options)(*arguments)
 
 
 def device_count() -> int:
