@@ -10,6 +10,7 @@ from typing import Any
 _HOMES = {
     "Config": "settings",
     "DriftClassifier": "estimators.drift",
+    "DriftRegressor": "estimators.drift",
     "Model": "model",
     "OddlError": "errors",
     "OnlineClassifier": "estimators.online",

@@ -14,6 +14,7 @@ from jax import Array
 from oddl_jax.data import given_rows
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import Schema
+from oddl_jax.data.tables.targets import LARGEST_TARGET, target_numbers
 from oddl_jax.encoders.choice import EncoderChoice, EncoderLike, stored_choice
 from oddl_jax.errors import OddlError
 from oddl_jax.files import PathLike
@@ -62,7 +63,15 @@ class Model:
 
     def predict(self, x: Any) -> np.ndarray:
         refuse_tracers(x, "predict", "predict_proba(x).argmax(1), which numbers `labels`")
+        if self._schema.regression:
+            return self._answers(self._rows(x), CHUNK)[:, 0]
         return np.array(self.labels)[self.predict_proba(x).argmax(1)]
+
+    def predict_interval(self, x: Any) -> np.ndarray:
+        """(N, 2): in regression, the ends of each row's 90% interval."""
+        if not self._schema.regression:
+            raise OddlError("only a model for regression has intervals")
+        return self._answers(self._rows(x), CHUNK)[:, 1:]
 
     def score_samples(self, x: Any) -> Any:
         """A lower bound on each row's log-density under the mixture. Low means novel."""
@@ -98,6 +107,7 @@ class Model:
 
     @classmethod
     def _start(cls, config: Config, schema: Schema, choice: EncoderChoice | None = None) -> "Model":
+        schema = dataclasses.replace(schema, regression=config.stream.task == "regression")
         trainer = Trainer.start(config, schema.spec(FIRST_CLASS_CAPACITY))
         warn_of_ineffective_settings(config, trainer.spec, trainer.learner, is_table=schema.columns is not None)
         return cls(config, schema, trainer, choice)
@@ -122,6 +132,8 @@ class Model:
         return rows if is_pixels else rows.astype(jnp.float32)
 
     def _probabilities(self, x: Any, chunk: int) -> Any:
+        if self._schema.regression:
+            raise OddlError("this model predicts numbers; use predict and predict_interval")
         if not self.labels:
             raise OddlError("this model was trained without labels; use score_samples")
         if is_traced(x):
@@ -129,7 +141,7 @@ class Model:
                 readout = self._predictor.readout
             probabilities: Any = self._predictor.learner.predict(readout, self._traced_rows(x)).probabilities
         else:
-            probabilities = np.asarray(self._predictor.predict(self._rows(x), chunk).probabilities, float)
+            probabilities = self._answers(self._rows(x), chunk)
         of_labels = probabilities[:, : len(self.labels)]
         return of_labels / of_labels.sum(1, keepdims=True)
 
@@ -143,13 +155,31 @@ class Model:
         if chosen is not None:
             rows = rows[chosen]
             labels = np.asarray(labels, object)[chosen]
-        vocabulary = Vocabulary(self.labels)
-        numbers = vocabulary.encode(labels, "y, row")
+        numbers = self._label_numbers(labels)
         self._schema = schema
-        self._vocabulary = vocabulary
         self.__dict__.pop("_predictor", None)
         for _ in self._trainer.learn(rows, numbers):
             pass
+
+    def _answers(self, rows: np.ndarray, chunk: int) -> np.ndarray:
+        """Probabilities, with room for classes to come; or numbers and their intervals."""
+        prediction = self._predictor.predict(rows, chunk)
+        return np.asarray(prediction.numbers if self._schema.regression else prediction.probabilities, float)
+
+    def _label_numbers(self, labels: Any) -> np.ndarray:
+        """What the trainer takes. New classes are taken in, unless a label is refused."""
+        if self._schema.regression:
+            return target_numbers(labels, "y, row")
+        vocabulary = Vocabulary(self.labels)
+        numbers = vocabulary.encode(labels, "y, row")
+        self._vocabulary = vocabulary
+        return numbers
+
+    def _familiar_label(self, label: Any) -> float | None:
+        """`_label_numbers` for one label that needs no check, or else None."""
+        if not self._schema.regression:
+            return self._vocabulary.number_of(label)
+        return label if isinstance(label, float | int) and abs(label) <= LARGEST_TARGET else None
 
     def _save(self, path: PathLike, estimator: dict[str, Any]) -> None:
         Workdir(path).save_model(self._trainer, dataclasses.replace(self._schema, labels=self.labels), estimator)

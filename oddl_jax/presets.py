@@ -169,6 +169,9 @@ def resolve_method(config: Config) -> Config:
     if method.drift != drift:
         suitable = ", ".join(name for name, other in METHODS.items() if other.drift == drift)
         raise OddlError(f"{config.method} does not suit the config {config.name}. Its methods are: {suitable}")
+    if config.stream.task == "regression" and not (drift and method.regression):
+        suitable = " or ".join(name for name, other in METHODS.items() if other.regression)
+        raise OddlError(f"stream.task=regression needs --config=drift, and the method {suitable}")
     return config.override({"stream.labelled": False}) if method.labels is False else config
 
 

@@ -21,6 +21,7 @@ class Method(NamedTuple):
     labels: bool | None
     drift: bool
     shuffled: bool
+    regression: bool
 
     @property
     def built_in(self) -> bool:
@@ -41,6 +42,7 @@ def register_method(
     uses: Iterable[str] | None = None,
     labels: bool | None = None,
     shuffled: bool = False,
+    regression: bool = False,
 ) -> None:
     """Makes a learner available as `method=name`.
 
@@ -54,6 +56,7 @@ def register_method(
         draws a warning. By default, the sections that `factory` is seen to read.
       labels: True if it needs labels, False if it must be given none, None if it takes either.
       shuffled: whether its stream is shuffled first, as an upper bound's is.
+      regression: whether it also predicts numbers, as `Prediction.numbers`, when `spec.regression` is true.
     """
     if name in METHODS and METHODS[name].built_in:
         raise OddlError(f"{name} is a built-in method; choose another name")
@@ -62,7 +65,7 @@ def register_method(
     if uses is not None:
         uses = tuple(uses)
         _check_uses(name, uses)
-    METHODS[name] = Method(factory, about, settings, uses, labels, drift, shuffled)
+    METHODS[name] = Method(factory, about, settings, uses, labels, drift, shuffled, regression)
 
 
 def find_method(name: str) -> Method:

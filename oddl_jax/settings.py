@@ -9,6 +9,8 @@ from oddl_jax.errors import OddlError
 from oddl_jax.fields import setting
 from oddl_jax.registry import METHODS
 
+_BEFORE_THEY_EXISTED = {"mdl.trees": False}  # for stored models, where that is not the setting's default
+
 
 @dataclasses.dataclass(frozen=True)
 class Section:
@@ -59,6 +61,10 @@ class StreamSettings(Section):
     sheet: str = setting("", "the sheet of an .xlsx file")
     decimal: str = setting("auto", "a table's decimal mark", among="auto point comma")
     image_size: int = setting(32, "larger images are shrunk to this longer side", low=4, high=256)
+    task: str = setting(
+        "classification", "drift: whether the target is a class or a number", among="classification regression"
+    )
+    label_delay: int = setting(0, "drift: rows that pass before a row's label is known", high=100_000)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,6 +123,7 @@ class MdlSettings(Section):
     patience: int = setting(200, "rows a stored model serves before drift may no longer overwrite it")
     prototypes: int = setting(16, "most prototypes in a model (at least one per class)", low=2, high=256)
     previous_label: bool = setting(True, "mdl_mixture: let members see the previous label")
+    trees: bool = setting(True, "mdl_mixture: include the decision trees, which are its long memory")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -238,6 +245,7 @@ def as_given(config: Config) -> Config:
 def stored_config(stored: Mapping[str, Any]) -> Config:
     """The inverse of `Config.flat` after JSON. Values for a method that is not registered now are kept as they are."""
     known = {key for key, _, _ in walk(Config())} | {key for method in METHODS for key in own_fields(method)}
+    stored = {**_BEFORE_THEY_EXISTED, **stored}
     config = Config().override({key: value for key, value in stored.items() if key in known})
     unknown = {key: tuple(value) if type(value) is list else value for key, value in stored.items() if key not in known}
     own_values = dict(config.own_values) | unknown

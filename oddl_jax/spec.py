@@ -8,17 +8,24 @@ import numpy as np
 Spans = tuple[tuple[int, int], ...]
 
 
+def has_label(y: np.ndarray) -> np.ndarray:
+    """A row without a label has the class number −1, or the number NaN."""
+    return ~np.isnan(y) if y.dtype.kind == "f" else y >= 0
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     """The shape of one row, and how many class numbers there is room for (0 without labels).
 
     Images are uint8 (height, width, channels). Vectors are float32 (features,), where NaN is missing.
     `pretrained` gives the start and stop of each stretch of a vector that holds a pretrained encoder's features.
+    With `regression` a label is a float32 number, and there are no classes.
     """
 
     shape: tuple[int, ...]
     num_classes: int
     pretrained: Spans = ()
+    regression: bool = False
 
     @property
     def is_image(self) -> bool:
@@ -31,6 +38,14 @@ class Spec:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.regression or self.num_classes > 0
+
+    @property
+    def target_dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.regression else np.int32)
 
     @property
     def dtype(self) -> np.dtype:

@@ -10,7 +10,7 @@ from oddl_jax.data.drift_sets import GENERATORS
 from oddl_jax.learners.batch import Batch
 from oddl_jax.learners.mdl import letter_rules, members, probabilistic, prototypes
 from oddl_jax.learners.mdl.family import PRECISION, real_bits
-from oddl_jax.run.metrics import prequential_metrics
+from oddl_jax.run.drift_metrics import prequential_metrics
 
 DRIFT_METHODS = ["mdl_passive", "mdl_active", "mdl_mixture"]
 

@@ -9,16 +9,32 @@ import jax
 from absl import app, flags
 
 from experiments import records
-from experiments.benchmarks import against_river, against_torch, against_transformers, novelty, precision, report, scale
+from experiments.benchmarks import (
+    against_moa,
+    against_river,
+    against_torch,
+    against_transformers,
+    alerts,
+    novelty,
+    precision,
+    report,
+    scale,
+)
 from oddl_jax.files import write_json
 
 PEER_PYTHON = flags.DEFINE_string("peer_python", sys.executable, "a Python that has torch and the peer in question")
+MOA_JAR = flags.DEFINE_string("moa_jar", "", "the path of moa.jar")
 BENCHMARKS: dict[str, Callable[[], Any]] = {
     "growth": scale.growth,  # first, because it reads this process's peak memory
     "defaults": scale.defaults,
     "avalanche": lambda: against_torch.whole_process(PEER_PYTHON.value),
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),
-    "river": against_river.measure,
+    "river": against_river.speed,
+    "width": against_river.width,
+    "late_labels": against_river.late_labels,
+    "regression": against_river.regression,
+    "moa": lambda: against_moa.measure(MOA_JAR.value),
+    "alerts": alerts.measure,
     "transformers": lambda: against_transformers.measure(PEER_PYTHON.value),
     "novelty": novelty.measure,
     "precision": precision.measure,

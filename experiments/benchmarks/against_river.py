@@ -1,84 +1,143 @@
-"""Against river's stream learners, test-then-train on rows already in memory."""
+"""Against river's learners: speed, late labels and regression."""
 
-import collections
+import concurrent.futures
 import functools
-import time
+import multiprocessing
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from experiments.benchmarks.drift_streams import (
+    CLASSIFICATION,
+    Pair,
+    our_results,
+    pairs_of,
+    river_predictions,
+    table_of,
+)
 from experiments.benchmarks.timing import seconds_of
-from experiments.suites import DRIFT_STREAMS
-from oddl_jax.data import sources
-from oddl_jax.presets import get_config
-from oddl_jax.run.trainer import Trainer
+from oddl_jax import DriftClassifier, DriftRegressor
 
-TURN_ROWS = 2000
-Turn = Callable[[slice], Any]  # predicts, then learns, each of those rows
-
-
-def _peers() -> dict[str, Any]:
-    from river import ensemble, forest, linear_model, preprocessing, tree
-
-    return {
-        "ARF": forest.ARFClassifier(n_models=10, seed=0),
-        "SRP": ensemble.SRPClassifier(n_models=10, seed=0),
-        "HAT": tree.HoeffdingAdaptiveTreeClassifier(seed=0),
-        "ALMA": preprocessing.StandardScaler() | linear_model.ALMAClassifier(),
-    }
+TIMED_STREAMS = ("electricity", "weather", "sea", "random_tree")
+TURN_ROWS = 5000
+DELAYS = (48, 1000)
+WIDTHS = (20, 200, 2000)
+WIDE_ROWS = 3000
 
 
-def _river(model: Any, x: np.ndarray, y: np.ndarray) -> Turn:
-    rows = list(zip((dict(enumerate(row)) for row in x.tolist()), y.astype(bool).tolist(), strict=True))
+def _arf() -> Any:
+    from river import forest
 
-    def turn(some: slice) -> list[Any]:
-        predictions = []
-        for row, label in rows[some]:
-            predictions.append(model.predict_one(row))
-            model.learn_one(row, label)
-        return predictions
-
-    return turn
+    return forest.ARFClassifier(n_models=10, seed=0)
 
 
-def _ours(trainer: Trainer, x: np.ndarray, y: np.ndarray) -> Turn:
-    return lambda some: np.concatenate([np.asarray(step.predictions) for step in trainer.learn(x[some], y[some])])
+def _rates(name: str) -> dict[str, float]:
+    """Rows a second. The learners take turns, so that a change in the machine's speed affects all alike."""
+    table = table_of(name)
+    pairs = pairs_of(table)
+    x = table.drop(columns="target")
+
+    def singly(model: Any) -> Callable[[slice], Any]:
+        return lambda rows: river_predictions(model, pairs[rows])
+
+    def in_bulk(model: Any) -> Callable[[slice], Any]:
+        return lambda rows: model.learn_many(x[rows], table["target"][rows])
+
+    for interface in (singly, in_bulk):
+        interface(DriftClassifier())(slice(TURN_ROWS // 2))  # compiles
+    turns = {"ARF": singly(_arf()), "singly": singly(DriftClassifier()), "in bulk": in_bulk(DriftClassifier())}
+    seconds = dict.fromkeys(turns, 0.0)
+    for first in range(0, len(table), TURN_ROWS):
+        for learner, turn in turns.items():
+            seconds[learner] += seconds_of(functools.partial(turn, slice(first, first + TURN_ROWS)))
+    return {learner: len(table) / spent for learner, spent in seconds.items()}
 
 
-def _taking_turns(learners: dict[str, Turn], y: np.ndarray) -> dict[str, dict[str, float]]:
-    """So that a change in the machine's speed affects all alike."""
-    seconds, predictions = dict.fromkeys(learners, 0.0), collections.defaultdict(list)
-    for first in range(0, len(y), TURN_ROWS):
-        for name, turn in learners.items():
-            started = time.perf_counter()
-            predictions[name].append(turn(slice(first, first + TURN_ROWS)))
-            seconds[name] += time.perf_counter() - started
-    return {
-        name: {
-            # The first row counts as wrong for all: river has no answer before any label.
-            "accuracy": 100 * int((np.concatenate(predictions[name]) == y)[1:].sum()) / len(y),
-            "rows_per_second": len(y) / seconds[name],
-        }
-        for name in learners
-    }
-
-
-def _on_stream(name: str) -> dict[str, dict[str, float]]:
-    config = get_config(name)
-    stream = sources.open_stream(config.stream, 0, sources.resolve_data_dir(None))
-    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
-    start = functools.partial(Trainer.start, config, stream.spec)
-    compiling, trainer = seconds_of(lambda: list(start().learn(x[:2], y[:2]))), start()
-    peers = {peer: _river(model, x, y) for peer, model in _peers().items()}
-    measured = _taking_turns({"ours": _ours(trainer, x, y), **peers}, y)
-    measured["ours"] |= {"compile_seconds": compiling, "state_bytes": trainer.state_bytes}
-    if name == "weather":
-        trainer, x, y = start(), np.tile(x, (10, 1)), np.tile(y, 10)
-        measured |= _taking_turns({"ours, ten times over": _ours(trainer, x, y)}, y)
-        measured["ours, ten times over"]["state_bytes"] = trainer.state_bytes
+def speed() -> list[dict[str, Any]]:
+    measured = []
+    for cores in (1, 2):
+        pinned = (0, sorted(os.sched_getaffinity(0))[:cores])
+        context = multiprocessing.get_context("spawn")
+        with concurrent.futures.ProcessPoolExecutor(1, context, os.sched_setaffinity, pinned) as process:
+            rates = dict(zip(TIMED_STREAMS, process.map(_rates, TIMED_STREAMS), strict=True))
+        measured += [{"stream": name, "cores": len(pinned[1]), **rate} for name, rate in rates.items()]
     return measured
 
 
-def measure() -> dict[str, Any]:
-    return {name: _on_stream(name) for name in DRIFT_STREAMS}
+def width() -> dict[str, float]:
+    """Microseconds a row through `learn_many`, by the number of columns."""
+    rng = np.random.default_rng(0)
+    measured = {}
+    for columns in WIDTHS:
+        x = rng.normal(size=(WIDE_ROWS, columns))
+        y = x[:, 0] > x[:, 1]
+        model = DriftClassifier()
+        model.learn_many(x, y)
+        measured[str(columns)] = 1e6 * seconds_of(functools.partial(model.learn_many, x, y)) / WIDE_ROWS
+    return measured
+
+
+def late_labels() -> dict[str, Any]:
+    def scores(name: str, delay: int) -> dict[str, float]:
+        table = table_of(name)
+        predictions = np.array(river_predictions(_arf(), pairs_of(table), delay), object)
+        ours = our_results(name, {"stream.label_delay": delay})
+        return {"ours": ours["accuracy"], "ARF": 100 * float(np.mean(predictions == table["target"].to_numpy(object)))}
+
+    return {name: {str(delay): scores(name, delay) for delay in DELAYS} for name in CLASSIFICATION}
+
+
+def _regression_streams() -> dict[str, list[Pair]]:
+    """river's learners take only numbers, so all get a date as numbers."""
+    from river import datasets
+
+    def numbers(x: dict[str, Any]) -> dict[str, Any]:
+        dates = {name: pd.Timestamp(value) for name, value in x.items() if hasattr(value, "toordinal")}
+        parts = {f"{name}_{part}": getattr(date, part) for name, date in dates.items() for part in ("month", "hour")}
+        return {str(name): value for name, value in x.items() if name not in dates} | parts
+
+    friedman = datasets.synth.FriedmanDrift
+    streams = {
+        "Friedman, global abrupt": friedman("gra", position=(7000, 14_000), seed=0).take(20_000),
+        "Friedman, local abrupt": friedman("lea", position=(5000, 10_000, 15_000), seed=0).take(20_000),
+        "Friedman, gradual": friedman("gsg", position=(7000, 14_000), transition_window=2000, seed=0).take(20_000),
+        **{
+            name: getattr(datasets, name)()
+            for name in ("AirlinePassengers", "ChickWeights", "TrumpApproval", "WaterFlow")
+        },
+    }
+    return {"bikes": pairs_of(table_of("bikes"))} | {
+        name: [(numbers(x), y) for x, y in stream] for name, stream in streams.items()
+    }
+
+
+def _regressors() -> dict[str, Any]:
+    from river import forest, linear_model, neighbors, preprocessing, tree
+
+    models = {
+        "ARF": forest.ARFRegressor(seed=0),
+        "adaptive tree": tree.HoeffdingAdaptiveTreeRegressor(seed=0),
+        "neighbours": neighbors.KNNRegressor(),
+        "linear": linear_model.LinearRegression(intercept_lr=0.1),
+    }
+    return {name: preprocessing.StandardScaler() | model for name, model in models.items()}
+
+
+def regression() -> dict[str, Any]:
+    measured = {}
+    for name, pairs in _regression_streams().items():
+        y = np.array([target for _, target in pairs], float)
+        model = DriftRegressor()
+        answers = []
+        for x, target in pairs:
+            answers.append((model.predict_one(x), *model.predict_interval_one(x)))
+            model.learn_one(x, target)
+        predictions, lower, upper = np.transpose(answers)
+        by_learner = {"ours": predictions, "no change": np.append(0, y[:-1])}
+        by_learner |= {peer: river_predictions(model, pairs) for peer, model in _regressors().items()}
+        measured[name] = {learner: float(np.abs(y - said).mean()) for learner, said in by_learner.items()}
+        measured[name]["coverage"] = 100 * float(np.mean((lower <= y) & (y <= upper)))
+    return measured

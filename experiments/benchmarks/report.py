@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from experiments.benchmarks import drift_report
 from experiments.records import RESULTS, mean_and_deviation
 from oddl_jax.sweeps.table import markdown
 
@@ -49,25 +50,6 @@ def _kernels(values: list[dict[str, Any]]) -> str:
         for v in sorted(values, key=lambda v: v["work"].rstrip("0123456789").lower())
     ]
     return markdown(["Work, and experts", "Ours (ms)", "PyTorch (ms)", "Speed-up"], rows)
-
-
-def _river(values: dict[str, Any]) -> str:
-    rows = [
-        [
-            stream,
-            name,
-            f"{run['accuracy']:.2f}",
-            f"{run['rows_per_second']:,.0f}",
-            "–" if name.endswith("times over") else f"{run['rows_per_second'] / runs['ARF']['rows_per_second']:.1f}×",
-            f"{run['compile_seconds']:.1f}" if "compile_seconds" in run else "–",
-            f"{run['state_bytes']:,}" if "state_bytes" in run else "–",
-        ]
-        for stream, runs in values.items()
-        for name, run in runs.items()
-    ]
-    return markdown(
-        ["Stream", "Learner", "Accuracy", "Rows per second", "Against ARF", "Compiling (s)", "State (bytes)"], rows
-    )
 
 
 def _overhead(values: dict[str, float]) -> str:
@@ -145,7 +127,7 @@ _TABLES: dict[str, Callable[[Any], str]] = {
     "defaults": _defaults,
     "avalanche": _avalanche,
     "kernels": _kernels,
-    "river": _river,
+    **drift_report.TABLES,
     "transformers": _transformers,
     "novelty": _novelty,
     "precision": _precision,

@@ -69,8 +69,9 @@ def _continued_config(earlier_run: str) -> Config:
 
 
 def _training_config(values: flags.FlagValues) -> Config:
-    config = get_config(values.config or ("custom" if values.data else "split_digits"))
     changes = given_changes(values)
+    for_data = "drift" if changes.get("stream.task") == "regression" else "custom"
+    config = get_config(values.config or (for_data if values.data else "split_digits"))
     if values.method is not None:
         changes["method"] = load_method(values.method)
     if values.seed is not None:

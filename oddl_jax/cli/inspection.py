@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from oddl_jax.data.labels import UNLABELLED
 from oddl_jax.data.stream import Schema, Stream
 from oddl_jax.data.tables import Table, is_table
 from oddl_jax.data.tables.cells import name_key
@@ -11,6 +10,7 @@ from oddl_jax.data.tables.guesses import Guess
 from oddl_jax.data.tables.streams import stream_of
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import StreamSettings
+from oddl_jax.spec import has_label
 
 MOST_SPARSE_LINES = 10
 _BECOMES = {"unused": "left out"}
@@ -44,9 +44,9 @@ def _label_line(table: Table, stream: Stream) -> str:
         return "no label column"
     target = table.open_target()
     assert target is not None
-    unlabelled = sum(int((target.numbers(chunk) == UNLABELLED).sum()) for chunk in filter(len, table.chunks()))
+    unlabelled = sum(int((~has_label(target.numbers(chunk))).sum()) for chunk in filter(len, table.chunks()))
     labels = stream.schema.labels
-    classes = f"{len(labels):,} classes ({quoted(map(str, labels))})"
+    classes = "a number" if stream.schema.regression else f"{len(labels):,} classes ({quoted(map(str, labels))})"
     return f"label {stream.schema.target!r}: {classes}, {unlabelled:,} rows without one"
 
 

@@ -48,7 +48,7 @@ def write_predictions(
     config, trainer, _ = folder.restore()
     schema = folder.read_schema()
     if request.probabilities and not schema.labels:
-        raise OddlError("--probabilities needs classes, and this model was trained without labels")
+        raise OddlError("--probabilities needs classes, and this model has none")
     afresh = {f"stream.{name}": getattr(StreamSettings(), name) for name in READING_SETTINGS[:2]}
     settings = config.override(afresh | changes).stream
     predictor = Predictor(trainer)
@@ -69,6 +69,10 @@ def write_predictions(
 
 
 def _answer_columns(prediction: Prediction, labels: list[Any], every_class: bool) -> Columns:
+    if prediction.numbers is not None:
+        # Through text, or 0.1 as float32 would be written with seventeen digits.
+        numbers = np.asarray(prediction.numbers).astype(str).astype(float)
+        return dict(zip(("prediction", "lower", "upper"), numbers.T.tolist(), strict=True))
     if not labels:
         elbos = np.asarray(prediction.affinity)
         return {"prediction": elbos.argmax(1).tolist(), "elbo": elbos.max(1).astype(float).round(3).tolist()}

@@ -1,6 +1,7 @@
 """Streams from a user's arrays, image folder or TFDS data set."""
 
 import dataclasses
+import functools
 import hashlib
 import zlib
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from oddl_jax.data import arrays, encoded, images
 from oddl_jax.data.edits import edited_error
 from oddl_jax.data.labels import FIRST_CLASS_CAPACITY, Vocabulary
 from oddl_jax.data.stream import CHUNK_BYTES, Examples, Schema, Stream, TestSet, read_by_index
+from oddl_jax.data.tables.targets import target_numbers
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings import StreamSettings
 
@@ -162,7 +164,7 @@ class _CheckedRows:
     def __init__(self, split: Split, schema: Schema, vocabulary: Vocabulary | None, *, extend: bool) -> None:
         self.split = split
         self.schema = schema
-        self.y = np.zeros(split.x.shape[0], np.int32)
+        self.y = np.zeros(split.x.shape[0], schema.spec(0).target_dtype)
         self.digest = hashlib.sha256(split.features.digest if split.features else b"")
         self._checksums = np.zeros(len(self.y), np.uint32)
         for places in split.places():
@@ -170,7 +172,8 @@ class _CheckedRows:
             if vocabulary is not None:
                 labels = split.y[places].ravel()
                 source = f"{split.name}, label of row"
-                self.y[places] = vocabulary.encode(labels, source, places.tolist(), extend=extend)
+                read = target_numbers if schema.regression else functools.partial(vocabulary.encode, extend=extend)
+                self.y[places] = read(labels, source, places.tolist())
             self.digest.update((b"" if split.features else x.tobytes()) + self.y[places].tobytes())
             self._checksums[places] = _checksums(x)
 
@@ -220,8 +223,8 @@ def open_arrays(
     """The rows in file order. All are read once, so that bad input is refused before anything is learned or stored."""
     train, *others = open_splits(settings.path, data_dir, settings, schema) if data is None else _given_splits(data)
     labelled = settings.labelled and train.y is not None
-    if schema and labelled != bool(schema.labels):
-        trained = "with" if schema.labels else "without"
+    if schema and labelled != schema.is_labelled:
+        trained = "with" if schema.is_labelled else "without"
         raise OddlError(f"{train.name}: the model was trained {trained} labels, unlike these rows")
     if settings.test_path:
         if others:
@@ -229,6 +232,7 @@ def open_arrays(
         others = [_separate_test_split(settings, data_dir, train, schema)]
     train = with_features(train, choice)
     schema = schema or _schema_of(train, settings.image_size)
+    schema = dataclasses.replace(schema, regression=labelled and settings.task == "regression")
     vocabulary = Vocabulary(schema.labels) if labelled else None
     rows = _CheckedRows(train, schema, vocabulary, extend=True)
 
@@ -249,6 +253,7 @@ def open_arrays(
         test_digest.update(test_rows.digest.digest() + groups.tobytes())
 
     labels = vocabulary.labels if vocabulary else []
+    targets = "a number to predict" if schema.regression else f"{len(labels)} classes"
     spec = schema.spec(FIRST_CLASS_CAPACITY * labelled)
     return Stream(
         spec=spec,
@@ -258,7 +263,7 @@ def open_arrays(
         fingerprint=rows.digest.hexdigest(),
         test=test_set,
         remarks=(
-            f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {len(labels)} classes",
+            f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {targets}",
             *remarks,
         ),
         test_fingerprint=test_digest.hexdigest(),

@@ -11,6 +11,7 @@ from oddl_jax.errors import OddlError
 MOST_CLASSES = 1024
 UNLABELLED = -1
 FIRST_CLASS_CAPACITY = 4  # whatever the file holds: the learner makes room as classes arrive
+TO_REGRESS = "To predict numbers, use --config=drift --set=stream.task=regression, or DriftRegressor"
 
 
 def _plain(value: Any, where: str) -> Any:
@@ -21,7 +22,7 @@ def _plain(value: Any, where: str) -> Any:
         return None
     if isinstance(value, float):
         if not value.is_integer():
-            raise OddlError(f"{where}: the label {value} makes the target continuous, and only classes can be learned")
+            raise OddlError(f"{where}: the label {value} makes the target continuous, so it is no class. {TO_REGRESS}")
         return int(value)
     if not isinstance(value, str | int):
         raise OddlError(f"{where}: a label must be text or a whole number, not {type(value).__name__}")
@@ -43,11 +44,14 @@ class Vocabulary:
         values = [value.item() if isinstance(value, np.generic) else value for value in np.asarray(values, object)]
         numbers = np.empty(len(values), np.int32)
         for row, value in enumerate(values):
-            number = self._numbers.get(value) if isinstance(value, str | int | float) else None
+            number = self.number_of(value)
             if number is None:
                 number = self._number(value, f"{source} {row if places is None else places[row]}", extend)
             numbers[row] = number
         return numbers
+
+    def number_of(self, label: Any) -> int | None:
+        return self._numbers.get(label) if isinstance(label, (str, int, float, np.generic)) else None
 
     def _number(self, value: Any, where: str, extend: bool) -> int:
         label = _plain(value, where)
@@ -59,7 +63,8 @@ class Vocabulary:
             return self._numbers.get(label, UNLABELLED)
         if len(self.labels) == MOST_CLASSES:
             raise OddlError(
-                f"{where}: more than {MOST_CLASSES:,} classes, the limit. Is the target an id or a measurement?"
+                f"{where}: more than {MOST_CLASSES:,} classes, the limit. Is the target an id or a measurement? "
+                + TO_REGRESS
             )
         if self.labels and isinstance(label, str) != isinstance(self.labels[0], str):
             raise OddlError(f"{where}: the label {label!r} is not of the same kind as the earlier {self.labels[0]!r}")

@@ -99,6 +99,8 @@ def _drift_benchmark(settings: StreamSettings, seed: int, data_dir: Path, schema
     name = settings.dataset
     path = data_dir / "streams" / f"{name}.csv"
     if not path.exists():
+        if name in drift_sets.GENERATORS and settings.task == "regression":
+            raise OddlError(f"the generated stream {name} has classes. For regression, use --config=drift with --data")
         if name in drift_sets.GENERATORS:
             return drift_sets.generated_stream(name, seed, settings.fraction)
         if name not in drift_sets.DOWNLOADS:

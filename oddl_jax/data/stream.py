@@ -8,7 +8,7 @@ import numpy as np
 
 from oddl_jax.spec import Spec
 
-Rows = tuple[np.ndarray, np.ndarray]  # x, and class numbers; −1 for a row without a label
+Rows = tuple[np.ndarray, np.ndarray]  # x, and class numbers or in regression numbers; see `has_label`
 CHUNK_BYTES = 2**22
 
 
@@ -26,12 +26,17 @@ class Schema:
     columns: list[dict[str, Any]] | None = None  # a table's features
     target: str = ""
     encoder: dict[str, Any] | None = None  # the identity of the encoder that rows, or a table's texts, go through
+    regression: bool = False  # the target is a number, and `labels` is empty
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.regression or bool(self.labels)
 
     def spec(self, num_classes: int) -> Spec:
-        if self.columns is None:
-            return Spec(tuple(self.shape), num_classes, ((0, self.shape[0]),) if self.encoder else ())
-        spans = tuple((entry["start"], entry["start"] + entry["width"]) for entry in self.columns if "start" in entry)
-        return Spec(tuple(self.shape), num_classes, spans)
+        spans = [(entry["start"], entry["start"] + entry["width"]) for entry in self.columns or [] if "start" in entry]
+        if self.columns is None and self.encoder:
+            spans = [(0, self.shape[0])]
+        return Spec(tuple(self.shape), 0 if self.regression else num_classes, tuple(spans), self.regression)
 
 
 class Examples(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import PartitionSpec
 
 from oddl_jax.kernels.trees import choose
@@ -24,6 +25,43 @@ def branch(condition: Array, when_true: Callable[[], Result], when_false: Callab
     if on_accelerator():
         return choose(condition, when_true(), when_false())
     return jax.lax.cond(condition, when_true, when_false)
+
+
+def update_if(condition: Array, update: Callable[[Result], Result], state: Result) -> Result:
+    """`update(state)` or `state`. On a CPU it is a loop of one turn or none, which unlike `lax.cond` copies nothing."""
+    if on_accelerator():
+        return choose(condition, update(state), state)
+    return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, state: update(state), state)
+
+
+def jit_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit` for `function(static, donated, ...)`, which on one CPU is compiled whole and runs on one thread.
+
+    XLA otherwise starts each small operation by itself, and hands some to other threads, which takes several times as
+    long as the work. The attribute that asks for this is the one that XLA sets on the smallest loops. It is no public
+    interface, so whatever XLA cannot compile that way, such as a scatter or a sort, is compiled as usual.
+    """
+
+    def whole(static: Any, *arguments: Any) -> Result:
+        results = jax.jit(functools.partial(function, static))(*arguments)
+        return set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
+
+    without_libraries = {"xla_disable_hlo_passes": "library-rewriter,dot-library-rewriter"}
+    as_one_kernel = jax.jit(whole, static_argnums=0, donate_argnums=1, compiler_options=without_libraries)
+    as_usual = jax.jit(function, static_argnums=0, donate_argnums=1)
+    refused = set()
+
+    def call(static: Any, *arguments: Any) -> Result:
+        if not (on_accelerator() or device_count() > 1 or (refused and static in refused)):
+            try:
+                return as_one_kernel(static, *arguments)
+            except jax.errors.JaxRuntimeError as error:
+                if "UNIMPLEMENTED" not in str(error):
+                    raise
+                refused.add(static)
+        return as_usual(static, *arguments)
+
+    return call
 
 
 def call_once(function: Callable[..., Result], *arguments: Any) -> Result:

@@ -37,6 +37,11 @@ def zeros_like_result(function: Callable[..., Tree], *arguments: Any, leading: t
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
 
 
+def zeros_like_shapes(shapes: Tree) -> Tree:
+    """From `ShapeDtypeStruct`s, compiling nothing."""
+    return jax.tree.map(lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype)), shapes)
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

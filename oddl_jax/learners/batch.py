@@ -7,15 +7,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from oddl_jax.errors import OddlError
+from oddl_jax.spec import has_label
 
 
 class Batch(NamedTuple):
     x: Array  # (B, *spec.shape)
-    y: Array  # (B,) int32; zeros on a stream without labels
+    y: Array  # (B,) int32 classes, or float32 numbers in regression; zeros on a stream without labels
     mask: Array  # (B,) bool; the rows to learn, as opposed to padding and rows that lack a label
 
 
-def make_batches(x: ArrayLike, y: ArrayLike, batch_size: int, count: int | None = None) -> Batch:
+def make_batches(
+    x: ArrayLike, y: ArrayLike, batch_size: int, count: int | None = None, *, regression: bool = False
+) -> Batch:
     """Rows as a `Batch` of NumPy arrays with a leading axis of steps, (T, B, ...).
 
     Args:
@@ -23,9 +26,10 @@ def make_batches(x: ArrayLike, y: ArrayLike, batch_size: int, count: int | None 
       y: (N,) class numbers. A row whose number is −1 has no label, and is masked out.
       batch_size: B.
       count: T; by default just enough. Padding is masked out.
+      regression: whether y holds numbers instead, with NaN for no label.
     """
     x = np.asarray(x)
-    y = np.asarray(y, np.int32)
+    y = np.asarray(y, np.float32 if regression else np.int32)
     if y.shape != x.shape[:1]:
         raise OddlError(f"{len(x)} rows need labels of that shape, not {y.shape}")
     steps = -(-len(y) // batch_size) if count is None else count
@@ -35,4 +39,4 @@ def make_batches(x: ArrayLike, y: ArrayLike, batch_size: int, count: int | None 
         padded[: len(column)] = column
         return padded.reshape(steps, batch_size, *column.shape[1:])
 
-    return Batch._make([cut(x), cut(np.maximum(y, 0)), cut(y >= 0)])
+    return Batch._make([cut(x), cut(np.where(has_label(y), y, 0)), cut(has_label(y))])

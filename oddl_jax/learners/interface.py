@@ -21,7 +21,7 @@ class State(NamedTuple, Generic[Live]):
 class Info(NamedTuple):
     signal: Array  # () bool: call `grow` before the next step
     metrics: dict[str, Array]  # scalars; `loss` is checked for being finite
-    prediction: Array | None = None  # (B,) classes, if the step finds them anyway; see `prequential`
+    prediction: Array | None = None  # `Prediction.answers`, if the step finds them anyway; see `prequential`
     trace: Array | None = None  # (2,) for the plots: the step's bits per row, and a model's number
 
 
@@ -30,6 +30,13 @@ class Prediction(NamedTuple):
     affinity: Array | None = None  # (N, P): each expert's ELBO, −inf where it cannot be chosen
     parts: dict[str, Array] | None = None  # (N,) labels from each part of a combination, alone
     novelty: Array | None = None  # (N,): higher is less like anything learned; by default minus the best affinity
+    numbers: Array | None = None  # (N, 3) in regression: the prediction, and the ends of its 90% interval
+    record: Array | None = None  # (N, ...) see `Forecasting`
+
+    @property
+    def answers(self) -> Array:
+        """What is scored: (N,) classes, or `numbers`."""
+        return self.probabilities.argmax(1) if self.numbers is None else self.numbers
 
 
 class Experts(NamedTuple):
@@ -47,6 +54,16 @@ class Legend(NamedTuple):
     threshold: float | None = None  # the score at which it acts
     trace: Literal["model", "predecessor"] = "model"  # a trace numbers the model in use, or counts steps back
     model_names: tuple[str, ...] = ()  # by those numbers
+
+
+class Forecasting(NamedTuple):
+    """For a drift learner that is charged for what it really predicted, however late the label comes.
+
+    Its readout is its live state, and its steps take batches that have no row to learn. They are made of small
+    operations, so they are compiled as one kernel.
+    """
+
+    step_late: Callable[[Any, Batch, Array], tuple[Any, Info]]  # with each row's `Prediction.record`
 
 
 def no_growth(state: State) -> tuple[State, dict[str, Any]]:
@@ -74,3 +91,4 @@ class Learner(NamedTuple, Generic[Live, Readout]):
     experts: Experts | None = None
     legend: Legend = Legend()
     usual_novelty: Callable[[Readout], Array] | None = None  # of past rows, as if unlearned; NaN is padding
+    forecasting: Forecasting | None = None

@@ -10,7 +10,7 @@ from jax import Array
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.kernels import devices, trees
 from oddl_jax.learners.batch import Batch
-from oddl_jax.learners.interface import Info, Learner, State
+from oddl_jax.learners.interface import Info, Learner, Prediction, State
 
 Step = Callable[[Any, Batch], tuple[Any, Info]]
 
@@ -33,9 +33,11 @@ def _prediction_reads_labels(step: Step, live: Any, batch: Batch) -> bool:
     return any(_reached(traced.jaxpr, [True]))
 
 
-def _predict(learner: Learner, state: State, x: Array) -> Array:
+def predict_in_loop(learner: Learner, state: State, x: Array) -> Prediction:
+    if learner.predict is None:
+        raise OddlError("this learner has no predict, so it cannot be scored apart from its step")
     try:
-        return learner.predict(learner.readout(state), x).probabilities.argmax(1).astype(jnp.int32)
+        return learner.predict(learner.readout(state), x)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise OddlError(
             "a drift learner predicts inside the compiled loop, so its readout and predict must work under jit: "
@@ -52,9 +54,9 @@ def predict_then_learn(learner: Learner, step: Step, state: State, batch: Batch)
     live, info = step(state.live, batch)
     if info.prediction is not None:
         if not _prediction_reads_labels(step, state.live, batch):
-            return live, info._replace(prediction=info.prediction.astype(jnp.int32))
+            return live, info._replace(prediction=info.prediction.astype(batch.y.dtype))
         warn("Info.prediction may depend on the batch's labels, so it is not scored: predict is used instead")
-    return live, info._replace(prediction=_predict(learner, state, batch.x))
+    return live, info._replace(prediction=predict_in_loop(learner, state, batch.x).answers)
 
 
 def unless_unlabelled(step: Step, live: Any, batch: Batch) -> tuple[Any, Info]:

@@ -11,6 +11,7 @@ from jax import Array
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import devices, trees
 from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.delay import predict_then_learn_late
 from oddl_jax.learners.interface import Info, Learner, State, no_growth
 from oddl_jax.learners.prequential import Step, predict_then_learn, unless_unlabelled
 from oddl_jax.networks.convolution import is_slow_in_a_loop
@@ -24,6 +25,7 @@ class Stepping(NamedTuple):
     learner: Learner
     prequential: bool = False  # predict each batch before learning it
     skips: bool = False  # some batch may have no row to learn
+    delay: int = 0  # of the labels, in rows. With one, the live state is a `Delayed`
 
 
 def _step_function(stepping: Stepping, state: State) -> Step:
@@ -32,7 +34,10 @@ def _step_function(stepping: Stepping, state: State) -> Step:
 
     @functools.partial(jax.jit, inline=True)
     def step(live: Any, batch: Batch) -> tuple[Any, Info]:
-        if stepping.prequential:
+        if stepping.delay:
+            delayed = state._replace(live=live)
+            live, info = predict_then_learn_late(stepping.learner, own_step, delayed, batch, stepping.delay)
+        elif stepping.prequential:
             live, info = predict_then_learn(stepping.learner, own_step, state._replace(live=live), batch)
         else:
             live, info = own_step(live, batch)
@@ -48,8 +53,7 @@ class _Carry(NamedTuple):
     infos: Info
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def run_stretch(
+def _stretch(
     stepping: Stepping, live: Any, rest: State, batches: Batch, start: Array, stop: Array
 ) -> tuple[Any, Array, Info]:
     """Steps from `batches[start]` towards `stop`, and no further than a step that signals.
@@ -86,10 +90,15 @@ def run_stretch(
     return devices.gathered((carry.live, carry.reached, carry.infos))
 
 
+run_stretch = jax.jit(_stretch, static_argnums=0, donate_argnums=1)
+_run_small_stretch = devices.jit_as_one_kernel(_stretch)
+
+
 def advance(stepping: Stepping, state: State, batches: Batch, start: int, stop: int) -> tuple[State, Info]:
     """One call of `run_stretch`, which donates `state.live`. The `Info` is on the host, for the steps taken."""
     rest = state._replace(live=None) if stepping.prequential else State(None)
-    live, reached, infos = run_stretch(stepping, state.live, rest, batches, np.int32(start), np.int32(stop))
+    run = _run_small_stretch if stepping.learner.forecasting else run_stretch
+    live, reached, infos = run(stepping, state.live, rest, batches, np.int32(start), np.int32(stop))
     reached, infos = jax.device_get((reached, infos))
     return state._replace(live=live), trees.take(infos, slice(start, reached))
 

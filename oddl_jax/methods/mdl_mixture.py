@@ -11,15 +11,17 @@ if TYPE_CHECKING:
 
 
 def build(config: Config, spec: Spec) -> "Learner":
-    from oddl_jax.learners.interface import Legend
+    from oddl_jax.learners.mdl.class_members import class_members
+    from oddl_jax.learners.mdl.class_mixing import class_mixing
     from oddl_jax.learners.mdl.ensemble import code_length_ensemble
-    from oddl_jax.learners.mdl.members import standard_members
-    from oddl_jax.learners.mdl.scaled import standardised
+    from oddl_jax.learners.mdl.number_members import number_members
+    from oddl_jax.learners.mdl.number_mixing import number_mixing
 
-    groups = standard_members(spec.size, spec.num_classes, config.mdl.previous_label)
-    ensemble = code_length_ensemble(groups, spec.size, spec.num_classes, config.stream.batch_size)
-    names = tuple(name for group in groups for name in group.names)
-    return standardised(ensemble, spec.size)._replace(legend=Legend(model_names=names))
+    if spec.regression:
+        members = number_members(spec.size, config.mdl)
+        return code_length_ensemble(number_mixing(members, spec.size, config.mdl.previous_label), spec)
+    members = class_members(spec.size, spec.num_classes, config.mdl)
+    return code_length_ensemble(class_mixing(members, spec.size, spec.num_classes), spec)
 
 
 register_method(
@@ -28,5 +30,6 @@ register_method(
     about="models of several kinds, weighted by code length",
     labels=True,
     drift=True,
-    uses=("mdl.previous_label",),
+    regression=True,
+    uses=("mdl.previous_label", "mdl.trees"),
 )

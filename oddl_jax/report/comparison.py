@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from oddl_jax.report import plots
+from oddl_jax.report import drift_plots, plots
 from oddl_jax.report.rendering import render
+from oddl_jax.run.layout import NUMBERS, OUTCOMES
 from oddl_jax.run.logs import Logs
 from oddl_jax.sweeps.groups import Group
 from oddl_jax.sweeps.table import text_cells
@@ -19,15 +20,19 @@ def _logged(key: str) -> Callable[[Logs], Curve]:
     return lambda logs: plots.column(logs.records(), key)
 
 
-def _prequential_accuracy(logs: Logs) -> Curve:
-    windows = plots.accuracy_windows(logs.outcomes(), logs.outcome_count)
-    return windows.ends.tolist(), windows.accuracy.tolist()
+def _prequential(log_name: str) -> Callable[[Logs], Curve]:
+    def read(logs: Logs) -> Curve:
+        windows = drift_plots.score_windows(logs.outcomes() if logs.sizes()[log_name] else (), logs.outcome_count)
+        return windows.ends.tolist(), windows.model.tolist()
+
+    return read
 
 
 _CURVES: dict[str, tuple[str, Callable[[Logs], Curve]]] = {
     "accuracy over the stream": ("sample of the test set (%)", _logged("accuracy")),
     "likelihood over the stream": ("best expert's ELBO (nats)", _logged("elbo")),
-    "test-then-train accuracy": ("accuracy per window (%)", _prequential_accuracy),
+    "test-then-train accuracy": ("accuracy per window (%)", _prequential(OUTCOMES)),
+    "test-then-train error": ("mean error per window", _prequential(NUMBERS)),
 }
 
 

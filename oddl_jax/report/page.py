@@ -10,19 +10,22 @@ from oddl_jax.data.stream import Schema
 from oddl_jax.files import PathLike, write_text
 from oddl_jax.learners.interface import Legend
 from oddl_jax.registry import METHODS
-from oddl_jax.report import plots
+from oddl_jax.report import drift_plots, plots
 from oddl_jax.report.rendering import inline_png, render
 from oddl_jax.report.summary import summary_rows
 from oddl_jax.run import layout
 from oddl_jax.run.logs import Logs
 from oddl_jax.run.metrics import forgetting_by_group
 from oddl_jax.run.predictor import Predictor
+from oddl_jax.run.results import changes_of
 from oddl_jax.run.workdir import Workdir
+from oddl_jax.settings import StreamSettings
 
 SAMPLES_SHOWN = 12
 CLASSES_SHOWN = 12
 GROUPS_SHOWN = 40
 FEATURES_SHOWN = 8
+CHANGES_SHOWN = 40
 _CURVES = {
     "accuracy": ("Accuracy over the stream", "sample of the test set (%)"),
     "elbo": ("Likelihood over the stream", "best expert's ELBO (nats)"),
@@ -45,19 +48,26 @@ def _stream_plots(records: plots.Records, legend: Legend) -> dict[str, Figure]:
     return figures
 
 
-def _drift_plots(logs: Logs, legend: Legend, batch_size: int, first_row: int) -> dict[str, Figure]:
+def _drift_plots(
+    logs: Logs, legend: Legend, stream: StreamSettings, first_row: int, changes: list
+) -> dict[str, Figure]:
     figures = {}
+    is_regression = stream.task == "regression"
     if rows := logs.outcome_count:
-        windows = plots.accuracy_windows(logs.outcomes(), rows)
-        figures["Test-then-train accuracy"] = plots.windowed_accuracy(windows, first_row)
+        windows = drift_plots.score_windows(logs.outcomes(), rows, stream.label_delay)
+        title, score = ("error", "mean error") if is_regression else ("accuracy", "% right")
+        figures[f"Test-then-train {title}"] = drift_plots.windowed_scores(windows, first_row, score, changes)
+    if rows and is_regression:
+        latest = next(logs.outcomes(max(rows - drift_plots.LATEST_ROWS, 0)))
+        figures["The latest predictions"] = drift_plots.latest_intervals(latest, first_row + rows)
     trace = logs.trace()
     if np.isnan(trace).all():
         return figures
-    figures["Code length"] = plots.code_length(trace, batch_size, first_row)
+    figures["Code length"] = drift_plots.code_length(trace, stream.batch_size, first_row)
     if legend.trace == "predecessor":
-        figures["Dependency graph of the latest models"] = plots.dependency_graph(trace)
+        figures["Dependency graph of the latest models"] = drift_plots.dependency_graph(trace)
     else:
-        figures["Model switches"] = plots.model_switches(trace, batch_size, first_row, legend.model_names)
+        figures["Model switches"] = drift_plots.model_switches(trace, stream.batch_size, first_row, legend.model_names)
     return figures
 
 
@@ -128,6 +138,7 @@ def write_report(workdir: PathLike) -> Path:
 
     legend = Legend()
     experts = []
+    changes = []
     position: dict[str, Any] = {}
     if folder.checkpoints.manifests() and is_drift and config.method not in METHODS:
         position = folder.checkpoints.read_manifest()["extra"]  # its logs can be drawn without its code
@@ -135,11 +146,13 @@ def write_report(workdir: PathLike) -> Path:
         _, trainer, position = folder.restore(warn_if_unfinished=False)
         legend = trainer.learner.legend
         experts = _experts(Predictor(trainer), schema) if trainer.learner.experts else []
+        changes = changes_of(trainer, schema, position.get("first_row", 0)) if is_drift else []
 
     is_finished = position.get("complete") and (folder.path / layout.RESULTS).exists()
     results = layout.read_json(folder.path, layout.RESULTS) if is_finished else {}
+    changes = results.get("changes", changes)
     if is_drift:
-        figures = _drift_plots(logs, legend, config.stream.batch_size, position.get("first_row", 0))
+        figures = _drift_plots(logs, legend, config.stream, position.get("first_row", 0), changes)
     else:
         figures = _stream_plots(records, legend)
     # Format 1 did not log what its groups were.
@@ -153,6 +166,8 @@ def write_report(workdir: PathLike) -> Path:
         matrix=_accuracy_by_group([groups | record for record in logs.accuracy_records()], schema),
         classes=_class_table(results),
         experts=experts,
+        changes=changes[-CHANGES_SHOWN:],
+        earlier_changes=len(changes[:-CHANGES_SHOWN]),
     )
     write_text(folder.path / layout.REPORT, page)
     return folder.path / layout.REPORT

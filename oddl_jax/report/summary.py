@@ -12,6 +12,10 @@ _ROWS = {
     "no_change_accuracy": ("repeating the last label", "{:.2f}%"),
     "majority_accuracy": ("the majority so far", "{:.2f}%"),
     "kappa_temporal": ("kappa-temporal", "{:.3f}"),
+    "mae": ("mean absolute error", "{:.4g}"),
+    "rmse": ("root mean squared error", "{:.4g}"),
+    "no_change_mae": ("error of repeating the last label", "{:.4g}"),
+    "interval_coverage": ("within the 90% interval", "{:.1f}%"),
     "forgetting": ("forgetting", "{:.2f} points"),
     "backward_transfer": ("backward transfer", "{:.2f} points"),
     "anytime_accuracy": ("anytime accuracy", "{:.2f}%"),
@@ -29,12 +33,15 @@ _ROWS = {
 
 def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
     rows = []
-    if not {"accuracy", "log_likelihood"} & set(results):
+    if not {"accuracy", "mae", "log_likelihood"} & set(results):
         rows.append(("accuracy", "not measured: there were no test rows"))
     for key, (name, form) in _ROWS.items():
         if key in results:
             values = results[key] if isinstance(results[key], list) else [results[key]]
             rows.append((name, "  ".join(map(form.format, values))))
+    if "changes" in results:
+        kinds = [change["kind"] for change in results["changes"]]
+        rows.append(("changes", f"{kinds.count('rule')} of the rule, {kinds.count('inputs')} of the inputs"))
     if "encoder" in results:
         rows.append(("on pretrained features of", results["encoder"]["name"]))
     return rows

@@ -7,6 +7,7 @@ A frozen expert's content never changes, so it is written once.
 
 import concurrent.futures
 import contextlib
+import copy
 import hashlib
 import json
 import shutil
@@ -14,16 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from oddl_jax import files
+from oddl_jax.changes.monitor import Monitor
 from oddl_jax.errors import OddlError
 from oddl_jax.learners.factories import make_learner
 from oddl_jax.learners.interface import State
 from oddl_jax.run import array_folders, processes, state_arrays
 from oddl_jax.run.array_folders import Arrays
 from oddl_jax.run.layout import FORMAT_VERSION, check_version
-from oddl_jax.run.trainer import Trainer, WaitingRows, template
+from oddl_jax.run.trainer import Trainer, WaitingRows, new_queue, no_rows, template
 from oddl_jax.settings import Config
 from oddl_jax.spec import Spec
 
@@ -79,6 +79,7 @@ class Checkpoints:
             "shape": list(trainer.spec.shape),
             "num_classes": trainer.spec.num_classes,
             "pretrained": [list(span) for span in trainer.spec.pretrained],
+            "regression": trainer.spec.regression,
             "batch_size": trainer.batch_size,
             "learned": trainer.learned,
             "expansions": list(trainer.expansions),
@@ -86,9 +87,11 @@ class Checkpoints:
         }
         state = trainer.state
         # The count is there because Orbax refuses to write nothing, and a state may be empty.
-        changing = state_arrays.flatten(
-            {"live": state.live, "cache": state.cache, "waiting": tuple(trainer.waiting), "learned": trainer.learned}
-        )
+        rows = {"learned": trainer.learned, "waiting": tuple(trainer.waiting), "queue": trainer.queue}
+        changing = state_arrays.flatten({"live": state.live, "cache": state.cache, **rows})
+        if trainer.monitor:
+            changing |= trainer.monitor.to_arrays()
+            manifest["alerts"] = copy.deepcopy(trainer.monitor.alerts)
         number = trainer.samples_seen
         if replace_all:
             number = max([number, *(int(path.stem) + 1 for path in self.manifests())])
@@ -135,24 +138,27 @@ class Checkpoints:
         """The trainer that was saved, on whatever devices there are now."""
         manifest = snapshot.manifest
         version = manifest["format_version"]
-        spec = Spec(
-            tuple(manifest["shape"]), manifest["num_classes"], tuple(map(tuple, manifest.get("pretrained", ())))
-        )
+        pretrained = tuple(map(tuple, manifest.get("pretrained", ())))
+        spec = Spec(tuple(manifest["shape"]), manifest["num_classes"], pretrained, manifest.get("regression", False))
         learner = make_learner(config, spec)
         like = template(learner, len(snapshot.frozen))
+        changing = {"live": like.live, "cache": like.cache, "queue": new_queue(config, spec, learner)}
         try:
-            changing = state_arrays.unflatten({"live": like.live, "cache": like.cache}, snapshot.changing, version)
+            changing = state_arrays.unflatten(changing, snapshot.changing, version)
             frozen = [state_arrays.unflatten(like.frozen[0], arrays, version) for arrays in snapshot.frozen]
         except KeyError as error:
             raise OddlError(f"{self.folder} was written by another learner: it lacks {error}") from None
-        waiting = WaitingRows(
-            snapshot.changing.get("waiting-0", np.zeros((0, *spec.shape), spec.dtype)),
-            snapshot.changing.get("waiting-1", np.zeros(0, np.int32)),
+        waiting = WaitingRows._make(
+            snapshot.changing.get(f"waiting-{place}", empty) for place, empty in enumerate(no_rows(spec))
         )
+        monitor = None
+        if config.stream.order == "drift":
+            monitor = Monitor.from_arrays(snapshot.changing, manifest.get("alerts", []), spec.size, manifest["learned"])
         if version == FORMAT_VERSION:  # an earlier format's experts are written again, under today's names
             self._written = list(zip(frozen, manifest["frozen"], strict=True))
         state = State(changing["live"], tuple(frozen), changing["cache"])
-        return Trainer(config, spec, learner, state, waiting, manifest["learned"], manifest["expansions"])
+        counts = (manifest["learned"], manifest["expansions"])
+        return Trainer(config, spec, learner, state, waiting, *counts, changing["queue"], monitor)
 
     def damaged(self, cause: str, folder_name: str | None = None) -> OddlError:
         """The newest checkpoint is damaged, and so is any other that lists the folder of that name."""

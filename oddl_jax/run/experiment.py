@@ -1,6 +1,7 @@
 """`train`: checks a run's settings, data and workdir, then starts it, resumes it, or reports it as it ended."""
 
 import contextlib
+import dataclasses
 import time
 from typing import Any
 
@@ -21,6 +22,9 @@ from oddl_jax.run.results import write_results
 from oddl_jax.run.trainer import Trainer
 from oddl_jax.run.workdir import Workdir
 from oddl_jax.settings import Config
+from oddl_jax.spec import has_label
+
+_OF_THE_LEARNER = ("stream.batch_size", "stream.task", "stream.label_delay")
 
 
 def train(
@@ -56,6 +60,7 @@ def train(
             parent = Workdir(continue_from) if continue_from else None
             if parent:
                 _check_parent(parent, folder, config, has_data=data is not None or bool(config.stream.path))
+            config = _as_it_began(config, parent or folder)
             stream = sources.open_stream(
                 config.stream,
                 config.seed,
@@ -65,7 +70,7 @@ def train(
                 data=data,
                 choice=_encoder_choice(config, encoder, folder, parent, progress=not quiet),
             )
-            check_labels(config, stream.spec.num_classes > 0)
+            check_labels(config, stream.spec.is_labelled)
             learner = make_learner(config, stream.spec)  # refuses what does not suit the data before any writing
             warn_of_ineffective_settings(config, stream.spec, learner, is_table=stream.schema.columns is not None)
             held.enter_context(folder.locked())
@@ -77,6 +82,16 @@ def train(
         with contextlib.closing(Run(config, stream, folder, trainer, position, started, quiet)) as run:
             run.learn()
             return write_results(run)
+
+
+def _as_it_began(config: Config, earlier: Workdir) -> Config:
+    """A model that is older than a setting keeps the behaviour that it had."""
+    if not layout.is_workdir(earlier.path):
+        return config
+    stored = earlier.read_config().flat()
+    of_the_model = [key for key in config.flat() if not key.startswith(("stream.", "run.")) and key in stored]
+    kept = {key: stored[key] for key in of_the_model if earlier.predates(key, config)}
+    return dataclasses.replace(config.override(kept), changed=config.changed)
 
 
 def _encoder_choice(
@@ -112,7 +127,7 @@ def _check_parent(parent: Workdir, folder: Workdir, config: Config, has_data: bo
     if config.stream.encoder and not parent.read_schema().encoder:
         raise OddlError(f"the model in {parent.path} was trained without an encoder, so it cannot use one")
     for key, value in config.flat().items():
-        may_change = key == "name" or (key.startswith(("stream.", "run.")) and key != "stream.batch_size")
+        may_change = key == "name" or (key.startswith(("stream.", "run.")) and key not in _OF_THE_LEARNER)
         if not may_change and earlier.get(key, value) != value and not parent.predates(key, config):
             raise OddlError(f"the model in {parent.path} has {key}={earlier[key]!r}, which cannot change to {value!r}")
 
@@ -130,7 +145,7 @@ def _starting_point(
         first_row=trainer.samples_seen,
         carried=len(trainer.waiting.y),
         highest_class=len(parent.read_schema().labels) - 1,
-        unlabelled=-int((trainer.waiting.y < 0).sum()),  # the carried rows are not this file's
+        unlabelled=-int((~has_label(trainer.waiting.y)).sum()),  # the carried rows are not this file's
     )
 
 

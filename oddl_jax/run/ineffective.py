@@ -97,6 +97,8 @@ def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
     if order == "drift":
         scoring = ["stream.test_path", *_keys("run", "evaluations evaluation_rows diagnostics")]
         yield scoring, "on a drift stream, where every row is scored"
+    else:
+        yield ["stream.label_delay"], "unless the stream is scored test-then-train, as with --config=drift"
     if config.stream.validation:
         yield ["stream.test_path"], "with stream.validation, which takes the test rows' place"
     if not config.stream.encoder or is_table:
@@ -111,5 +113,5 @@ def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
         yield _keys("stream", _TABLE), "on data that is not a table"
     if not spec.is_image:
         yield ["stream.image_size", "gate.mirror"], "on rows that are not images"
-    if spec.num_classes:
+    if spec.is_labelled:
         yield ["run.likelihood_samples"], "on a stream with labels, which is scored by accuracy"

@@ -14,13 +14,14 @@ CHECKPOINTS = "checkpoints"
 LOCK = ".lock"
 METRICS = "metrics.jsonl"
 OUTCOMES = "outcomes.bin"  # little-endian int32 pairs: a row's class number, and the one predicted
+NUMBERS = "numbers.bin"  # in regression, little-endian float32 fours: the target, the prediction, and its interval
 TRACE = "trace.bin"  # little-endian float32 pairs: `Info.trace` of each batch
 RESULTS = "results.json"
 PREDICTIONS = "predictions.npy"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 
-LOGS = (METRICS, OUTCOMES, TRACE)
+LOGS = (METRICS, OUTCOMES, NUMBERS, TRACE)
 WRITTEN_BY_A_RUN = (CHECKPOINTS, *LOGS, RESULTS, PREDICTIONS)
 _RESERVED = (RECORD, LOCK, REPORT, TENSORBOARD, *WRITTEN_BY_A_RUN)
 

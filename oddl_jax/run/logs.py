@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from oddl_jax.errors import OddlError
-from oddl_jax.run.layout import LOGS, METRICS, OUTCOMES, TRACE
+from oddl_jax.run.layout import LOGS, METRICS, NUMBERS, OUTCOMES, TRACE
 
 PAIR_BYTES = 8
 OUTCOMES_AT_ONCE = 2**18
+_OUTCOME_TYPES = {OUTCOMES: np.dtype(("<i4", 2)), NUMBERS: np.dtype(("<f4", 4))}
 
 
 def _finite(value: Any) -> Any:
@@ -35,7 +36,8 @@ class Logs:
         self._append(METRICS, (json.dumps(_finite(record)) + "\n").encode())
 
     def add_outcomes(self, labels: np.ndarray, predictions: np.ndarray) -> None:
-        self._append(OUTCOMES, np.stack([labels, predictions], 1).astype("<i4").tobytes())
+        name = NUMBERS if labels.dtype.kind == "f" else OUTCOMES
+        self._append(name, np.column_stack([labels, predictions]).astype(_OUTCOME_TYPES[name].base).tobytes())
 
     def add_trace(self, trace: np.ndarray) -> None:
         self._append(TRACE, trace.astype("<f4").tobytes())
@@ -55,14 +57,17 @@ class Logs:
 
     @property
     def outcome_count(self) -> int:
-        return self.sizes()[OUTCOMES] // PAIR_BYTES
+        return sum(self.sizes()[name] // row.itemsize for name, row in _OUTCOME_TYPES.items())
 
-    def outcomes(self) -> Iterator[np.ndarray]:
-        """(N, 2) chunks."""
+    def outcomes(self, first: int = 0) -> Iterator[np.ndarray]:
+        """Chunks of (N, 2) classes or (N, 4) numbers, the label first."""
+        name = NUMBERS if self.sizes()[NUMBERS] else OUTCOMES
+        row = _OUTCOME_TYPES[name]
         count = self.outcome_count
-        for start in range(0, count, OUTCOMES_AT_ONCE):
-            rows = min(OUTCOMES_AT_ONCE, count - start)
-            yield np.fromfile(self.folder / OUTCOMES, "<i4", 2 * rows, offset=PAIR_BYTES * start).reshape(-1, 2)
+        for start in range(first, count, OUTCOMES_AT_ONCE):
+            yield np.fromfile(
+                self.folder / name, row, min(OUTCOMES_AT_ONCE, count - start), offset=row.itemsize * start
+            )
 
     def trace(self) -> np.ndarray:
         """(batches, 2); NaN for a batch that had no label."""

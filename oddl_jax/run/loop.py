@@ -18,6 +18,7 @@ from oddl_jax.run.stopping import Stopped, catching_signals
 from oddl_jax.run.trainer import Progress, Trainer
 from oddl_jax.run.workdir import Workdir
 from oddl_jax.settings import Config
+from oddl_jax.spec import has_label
 
 
 @dataclasses.dataclass
@@ -118,8 +119,9 @@ class Run:
             (self.folder.path / name).unlink(missing_ok=True)
 
     def _count(self, progress: Progress) -> None:
-        self.position.highest_class = int(progress.labels.max(initial=self.position.highest_class))
-        self.position.unlabelled += int((progress.labels < 0).sum())
+        if not self.trainer.spec.regression:
+            self.position.highest_class = int(progress.labels.max(initial=self.position.highest_class))
+        self.position.unlabelled += int((~has_label(progress.labels)).sum())
         if EXPERTS_STOP in progress.notes:
             self.position.experts_stopped_at = self.trainer.learned
         self.journal.note(self.trainer, progress)

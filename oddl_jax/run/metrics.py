@@ -1,7 +1,7 @@
 """The figures of `results.json`, from plain arrays. docs/metrics.md defines them."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -70,36 +70,4 @@ def class_metrics(confusion: np.ndarray, labels: Sequence[Any]) -> dict[str, Any
         "precision_per_class": with_nulls(precision),
         "recall_per_class": with_nulls(recall),
         "confusion_matrix": confusion[:-1, :-1].tolist(),
-    }
-
-
-def prequential_metrics(outcomes: Iterable[np.ndarray], labels: Sequence[Any]) -> dict[str, Any]:
-    """From chunks of (label, prediction). The baselines are test-then-train too, and miss the first row.
-
-    A row whose label is −1 has none, and is not scored.
-    """
-    confusion = np.zeros((len(labels) + 1, len(labels) + 1), np.int64)
-    counts = [0] * len(labels)
-    previous = majority = -1
-    no_change_hits = majority_hits = 0
-    for chunk in outcomes:
-        true, predicted = chunk[chunk[:, 0] >= 0].T
-        confusion += confusion_counts(true, predicted, len(labels))
-        for label in true.tolist():
-            no_change_hits += label == previous
-            majority_hits += label == majority
-            previous = label
-            counts[label] += 1
-            if majority < 0 or counts[label] > counts[majority]:
-                majority = label
-    rows = sum(counts)
-    if not rows:
-        return {}
-    hits = int(np.trace(confusion))
-    return {
-        "accuracy": 100 * hits / rows,
-        "no_change_accuracy": 100 * no_change_hits / rows,
-        "majority_accuracy": 100 * majority_hits / rows,
-        "kappa_temporal": (hits - no_change_hits) / (rows - no_change_hits),
-        **class_metrics(confusion, labels),
     }

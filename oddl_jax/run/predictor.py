@@ -21,10 +21,11 @@ class Predictor:
         self.learner = settled.learner
         self.state = settled.state
         self.spec = settled.spec
+        self._settled = settled
 
     @functools.cached_property
     def readout(self) -> Any:
-        return self.learner.readout(self.state)
+        return self.learner.readout(self._settled.with_every_label().state)
 
     @functools.cached_property
     def experts(self) -> ExpertScorer | None:

@@ -7,11 +7,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from oddl_jax.changes.monitor import Alert
+from oddl_jax.data.stream import Schema
+from oddl_jax.data.tables.encoder import feature_names
 from oddl_jax.errors import warn
 from oddl_jax.files import replacing, write_json
-from oddl_jax.run import evaluation, layout, metrics, processes
+from oddl_jax.run import drift_metrics, evaluation, layout, processes
 from oddl_jax.run.loop import Run
 from oddl_jax.run.predictor import Predictor
+from oddl_jax.run.trainer import Trainer
+from oddl_jax.spec import has_label
 
 Results = dict[str, Any]
 
@@ -38,7 +43,7 @@ def _description(run: Run, predictor: Predictor) -> Results:
         "seconds": round(run.seconds, 1),
         "state_bytes": run.trainer.state_bytes,
     }
-    if unlabelled := run.position.unlabelled + int((run.trainer.waiting.y < 0).sum()):
+    if unlabelled := run.position.unlabelled + int((~has_label(run.trainer.waiting.y)).sum()):
         description["unlabelled_rows"] = unlabelled
     if encoder := run.stream.schema.encoder:
         description["encoder"] = {key: encoder[key] for key in ("name", "revision", "weights")}
@@ -69,7 +74,21 @@ def _prequential_scores(run: Run, predictor: Predictor) -> Results:
     if not processes.is_leader():  # only it has the log of outcomes
         return {}
     _write_predictions(run, (chunk[:, 1] for chunk in _outcomes(run, predictor)), run.stream.length)
-    return metrics.prequential_metrics(_outcomes(run, predictor), run.stream.schema.labels)
+    schema = run.stream.schema
+    delay = run.config.stream.label_delay
+    if schema.regression:
+        scores = drift_metrics.regression_metrics(_outcomes(run, predictor), delay)
+    else:
+        scores = drift_metrics.prequential_metrics(_outcomes(run, predictor), schema.labels, delay)
+    return scores | {"changes": changes_of(run.trainer, schema, run.position.first_row)}
+
+
+def changes_of(trainer: Trainer, schema: Schema, first_row: int) -> list[Alert]:
+    """The alerts since the trainer had been given `first_row` rows, with rows numbered from there."""
+    assert trainer.monitor is not None
+    first = first_row + trainer.monitor.rows - trainer.learned  # an estimator's monitor also counts rows only predicted
+    changes = trainer.monitor.changes(feature_names(schema), first, trainer.monitor.rows)
+    return [change | {key: change[key] - first for key in ("row", "returns_to") if key in change} for change in changes]
 
 
 def _blind_guess(labels: list[Any]) -> Any:
@@ -78,34 +97,43 @@ def _blind_guess(labels: list[Any]) -> Any:
 
 
 def _outcomes(run: Run, predictor: Predictor) -> Iterator[np.ndarray]:
-    """(label, prediction) for this file's rows: a last short batch included, an earlier file's left out."""
+    """The label and the prediction of this file's rows: a last short batch included, an earlier file's left out."""
     last = predictor.last_progress
-    short_batch = [np.stack([last.labels, np.asarray(last.predictions)], 1)] if last else []
-    labels = run.stream.schema.labels
-    guess = labels.index(_blind_guess(labels)) if _blind_guess(labels) in labels else -1
-    batch_size = run.trainer.batch_size
-    has_seen_a_label = run.position.first_row > run.position.carried
+    short_batch = [np.column_stack([last.labels, np.asarray(last.predictions)])] if last else []
+    chunks: Iterator[np.ndarray] = itertools.chain(run.logs.outcomes(), short_batch)
+    if run.stream.schema.labels and run.position.first_row == run.position.carried:
+        chunks = _blind_at_first(chunks, run)
     start = 0
-    for chunk in itertools.chain(run.logs.outcomes(), short_batch):
-        if not has_seen_a_label:
-            # Class 0 is whatever label comes first, so before any label it would be a sure guess.
-            labelled = np.flatnonzero(chunk[:, 0] >= 0)
-            has_seen_a_label = len(labelled) > 0
-            blind_rows = (labelled[0] // batch_size + 1) * batch_size if has_seen_a_label else len(chunk)
-            chunk[:blind_rows, 1] = guess
+    for chunk in chunks:
         yield chunk[max(run.position.carried - start, 0) :]
         start += len(chunk)
 
 
+def _blind_at_first(chunks: Iterator[np.ndarray], run: Run) -> Iterator[np.ndarray]:
+    """Class 0 is whatever label comes first, so before any label has arrived it would be a sure guess."""
+    labels = run.stream.schema.labels
+    guess = labels.index(_blind_guess(labels)) if _blind_guess(labels) in labels else -1
+    batch_size = run.trainer.batch_size
+    blind_rows = None
+    start = 0
+    for chunk in chunks:
+        if blind_rows is None and has_label(chunk[:, 0]).any():
+            arrival = start + int(has_label(chunk[:, 0]).argmax()) + run.config.stream.label_delay
+            blind_rows = (arrival // batch_size + 1) * batch_size
+        chunk[: None if blind_rows is None else max(blind_rows - start, 0), 1] = guess
+        yield chunk
+        start += len(chunk)
+
+
 def _write_predictions(run: Run, chunks: Iterable[np.ndarray], rows: int) -> None:
-    """From chunks of class numbers, so that a long stream's need not fit in memory."""
+    """From chunks of numbers or class numbers, so that a long stream's need not fit in memory."""
     if not processes.is_leader():
         return
     known = run.stream.schema.labels
-    labels = np.array([*known, _blind_guess(known)])
+    labels = np.array([*known, _blind_guess(known)]) if known else np.zeros(0, np.float32)
     header = {"descr": labels.dtype.str, "fortran_order": False, "shape": (rows,)}
     with replacing(run.folder.path / layout.PREDICTIONS) as partial, partial.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         for numbers in chunks:
             # A learner has room for more classes than there are, and may name an empty place.
-            file.write(labels[np.minimum(numbers, len(known))].tobytes())
+            file.write((labels[np.minimum(numbers, len(known))] if known else numbers).tobytes())

@@ -1,5 +1,6 @@
 """Holds any learner's state, and feeds it rows in compiled stretches."""
 
+import collections
 import dataclasses
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -7,10 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from oddl_jax.changes.monitor import Monitor
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import devices, trees
 from oddl_jax.learners import scan
-from oddl_jax.learners.batch import make_batches
+from oddl_jax.learners.batch import Batch, make_batches
+from oddl_jax.learners.delay import Delayed, Queue, empty_queue
 from oddl_jax.learners.factories import make_learner
 from oddl_jax.learners.interface import Info, Learner, State
 from oddl_jax.settings import Config
@@ -27,8 +30,8 @@ class Progress(NamedTuple):
     rows: int
     metrics: dict[str, float]  # means over its batches
     notes: dict[str, Any]  # from `grow`
-    labels: np.ndarray  # −1 for a row that had none
-    predictions: np.ndarray | None  # test-then-train, on a drift stream
+    labels: np.ndarray  # −1 or NaN for a row that had none
+    predictions: np.ndarray | None  # test-then-train, on a drift stream: classes, or (rows, 3) numbers
     trace: np.ndarray | None  # (batches, 2)
 
 
@@ -37,6 +40,16 @@ class WaitingRows(NamedTuple):
 
     x: np.ndarray
     y: np.ndarray
+
+
+def no_rows(spec: Spec) -> WaitingRows:
+    return WaitingRows(np.zeros((0, *spec.shape), spec.dtype), np.zeros(0, spec.target_dtype))
+
+
+def new_queue(config: Config, spec: Spec, learner: Learner) -> Queue | None:
+    stream = config.stream
+    is_delayed = stream.order == "drift" and stream.label_delay > 0
+    return empty_queue(learner, spec, stream.batch_size, stream.label_delay) if is_delayed else None
 
 
 def room_for(classes: int) -> int:
@@ -55,6 +68,10 @@ def template(learner: Learner, frozen: int) -> State:
     if learner.freeze is None:
         raise OddlError("a learner whose `grow` adds frozen entries needs `freeze`, an example of one")
     return state._replace(frozen=(jax.eval_shape(learner.freeze, state.live),) * frozen)
+
+
+def _by_row(by_batch: Any) -> np.ndarray:
+    return by_batch.reshape(-1, *by_batch.shape[2:])
 
 
 def _widened(tree: Any, like: Any) -> Any:
@@ -83,6 +100,8 @@ class Trainer:
     waiting: WaitingRows
     learned: int = 0
     expansions: list[int] = dataclasses.field(default_factory=list)
+    queue: Queue | None = None  # the rows whose labels are not due yet
+    monitor: Monitor | None = None  # on a drift stream
 
     @classmethod
     def start(cls, config: Config, spec: Spec, learner: Learner | None = None) -> "Trainer":
@@ -91,14 +110,16 @@ class Trainer:
         state = devices.call_once(learner.init, jax.random.PRNGKey(config.seed))
         if not isinstance(state, State):
             raise OddlError(f"the init of {config.method} must return a State, not {type(state).__name__}")
-        no_rows = WaitingRows(np.zeros((0, *spec.shape), spec.dtype), np.zeros(0, np.int32))
+        monitor = Monitor.start(spec.size) if config.stream.order == "drift" else None
+        queue = new_queue(config, spec, learner)
         # Stretches donate the state, which must not cost the caller an array that `init` closed over.
-        return cls(config, spec, learner, trees.rebuilt(state), no_rows)
+        return cls(config, spec, learner, trees.rebuilt(state), no_rows(spec), queue=queue, monitor=monitor)
 
     def __getstate__(self) -> dict[str, Any]:
         """For copies and scikit-learn's own pickling: functions are rebuilt, and no buffer is shared."""
         leaves = [trees.to_host(leaf) for leaf in jax.tree.leaves(self.state)]
-        return vars(self) | {"learner": None, "state": (leaves, len(self.state.frozen))}
+        queue = jax.tree.map(trees.to_host, self.queue)
+        return vars(self) | {"learner": None, "state": (leaves, len(self.state.frozen)), "queue": queue}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
@@ -106,6 +127,7 @@ class Trainer:
         self.learner = make_learner(self.config, self.spec)
         shapes, structure = jax.tree.flatten(template(self.learner, frozen))
         self.state = jax.tree.unflatten(structure, list(map(trees.to_device, arrays, shapes)))
+        self.queue = trees.rebuilt(self.queue)
 
     @property
     def batch_size(self) -> int:
@@ -117,24 +139,24 @@ class Trainer:
 
     @property
     def state_bytes(self) -> int:
-        return sum(leaf.nbytes for leaf in jax.tree.leaves((self.state, self.waiting)))
+        return sum(leaf.nbytes for leaf in jax.tree.leaves((self.state, self.waiting, self.queue)))
 
     def learn(self, x: np.ndarray, y: np.ndarray) -> Iterator[Progress]:
         """Learns the rows in order. At each yield, `samples_seen` and the state agree and can be saved.
 
-        A row whose class number is −1 has no label. It is predicted, on a drift stream, and not learned.
+        A row without a label (see `has_label`) is predicted, on a drift stream, and not learned.
         """
         if self.samples_seen + len(y) > MOST_ROWS:
             raise OddlError(f"a model can learn at most {MOST_ROWS:,} rows")
         x = np.concatenate([self.waiting.x, x], dtype=self.spec.dtype)
-        y = np.concatenate([self.waiting.y, y], dtype=np.int32)
+        y = np.concatenate([self.waiting.y, y], dtype=self.spec.target_dtype)
         self.waiting = WaitingRows(x[:0].copy(), y[:0].copy())
         whole = len(y) // self.batch_size * self.batch_size
         done = 0
         while done < whole:
-            self._make_room(y[done : done + self.batch_size])
+            self.make_room(y[done : done + self.batch_size])
             end = min(whole, done + self._stretch_batches * self.batch_size)
-            new_classes = np.flatnonzero(y[done:end] >= max(self.spec.num_classes, 1))
+            new_classes = np.flatnonzero(self._lack_room(y[done:end]))
             if len(new_classes):
                 end = done + int(new_classes[0]) // self.batch_size * self.batch_size
             yield from self._learn_stretch(x[done:end], y[done:end])
@@ -146,10 +168,31 @@ class Trainer:
         x, y = self.waiting
         if not len(y):
             return self, None
-        state = self.state._replace(live=trees.rebuilt(self.state.live))
-        copy = dataclasses.replace(self, state=state, waiting=WaitingRows(x[:0], y[:0]))
-        copy._make_room(y)
+        copy = self._copy()
+        copy.make_room(y)
         return copy, next(copy._learn_stretch(x, y, may_grow=False))
+
+    def with_every_label(self) -> "Trainer":
+        """This trainer, or if labels are delayed a copy that has learned them all, and delays no more."""
+        if self.queue is None:
+            return self
+        copy = self.settled()[0]._copy()
+        learned = copy.learned
+        idle_x = np.zeros((copy._stretch_batches * self.batch_size, *self.spec.shape), self.spec.dtype)
+        idle_y = np.full(len(idle_x), np.nan if self.spec.regression else -1, self.spec.target_dtype)
+        for _ in range(-(-self.config.stream.label_delay // len(idle_x))):
+            collections.deque(copy._learn_stretch(idle_x, idle_y), maxlen=0)
+        config = self.config.override({"stream.label_delay": 0})
+        return dataclasses.replace(copy, config=config, learned=learned, queue=None, monitor=self.monitor)
+
+    def _copy(self) -> "Trainer":
+        """One that can learn apart from this, without its waiting rows and its monitor."""
+        state = self.state._replace(live=trees.rebuilt(self.state.live))
+        queue = trees.rebuilt(self.queue)
+        waiting = no_rows(self.spec)
+        return dataclasses.replace(
+            self, state=state, waiting=waiting, expansions=list(self.expansions), queue=queue, monitor=None
+        )
 
     @property
     def _stretch_batches(self) -> int:
@@ -157,29 +200,50 @@ class Trainer:
         return max(rows // self.batch_size, 1)
 
     def _learn_stretch(self, x: np.ndarray, y: np.ndarray, may_grow: bool = True) -> Iterator[Progress]:
-        batches = make_batches(x, y, self.batch_size, self._stretch_batches)
+        batches = make_batches(x, y, self.batch_size, self._stretch_batches, regression=self.spec.regression)
         stop = -(-len(y) // self.batch_size)
         has_rows = batches.mask[:stop].any(1)
-        stepping = scan.Stepping(self.learner, self.config.stream.order == "drift", skips=not has_rows.all())
+        stepping = self._stepping(has_idle_batches=not has_rows.all())
         batches = jax.device_put(batches)
         start = 0
         while start < stop:
-            self.state, infos = scan.advance(stepping, self.state, batches, start, stop)
+            infos = self._advance(stepping, batches, start, stop)
             reached = start + len(infos.signal)
             self._check_finite(infos)
-            labels = y[start * self.batch_size : reached * self.batch_size]
+            rows = slice(start * self.batch_size, reached * self.batch_size)
+            labels = y[rows]
+            predictions = _by_row(infos.prediction)[: len(labels)] if stepping.prequential else None
+            if self.monitor and predictions is not None:
+                numbers = self.monitor.rows + np.arange(len(labels))
+                self.monitor.see_inputs(x[rows])
+                self.monitor.see_outcomes(x[rows], labels, predictions, numbers + stepping.delay)
             self.learned += len(labels)
             notes: dict[str, Any] = {}
             if may_grow and infos.signal[-1]:
                 self.state, notes = scan.grow(self.learner, self.state)
             if notes.get("event") == "expansion":
                 self.expansions.append(self.learned)
-            stepped = has_rows[start:reached]
+            stepped = infos.metrics.pop("rows_learned") > 0 if stepping.delay else has_rows[start:reached]
             metrics = {name: float(values[stepped].mean()) for name, values in infos.metrics.items() if stepped.any()}
-            predictions = np.asarray(infos.prediction).ravel()[: len(labels)] if stepping.prequential else None
             trace = None if infos.trace is None else np.where(stepped[:, None], infos.trace, np.nan)
             yield Progress(len(labels), metrics, notes, labels, predictions, trace)
             start = reached
+
+    def _stepping(self, has_idle_batches: bool) -> scan.Stepping:
+        if self.queue is not None:
+            return scan.Stepping(self.learner, prequential=True, delay=self.config.stream.label_delay)
+        skips = has_idle_batches and not self.learner.forecasting
+        return scan.Stepping(self.learner, self.config.stream.order == "drift", skips)
+
+    def _advance(self, stepping: scan.Stepping, batches: Batch, start: int, stop: int) -> Info:
+        if self.queue is None:
+            self.state, infos = scan.advance(stepping, self.state, batches, start, stop)
+            return infos
+        delayed = self.state._replace(live=Delayed(self.state.live, self.queue))
+        delayed, infos = scan.advance(stepping, delayed, batches, start, stop)
+        self.state = delayed._replace(live=delayed.live.live)
+        self.queue = delayed.live.queue
+        return infos
 
     def _check_finite(self, infos: Info) -> None:
         bad = np.flatnonzero(~np.isfinite(infos.metrics.get("loss", ())))
@@ -189,12 +253,16 @@ class Trainer:
                 "are as they were. Try a smaller learning rate, and look for extreme values in the data"
             )
 
-    def _make_room(self, labels: np.ndarray) -> None:
+    def _lack_room(self, labels: np.ndarray) -> np.ndarray:
+        return (labels >= max(self.spec.num_classes, 1)) & (not self.spec.regression)
+
+    def make_room(self, labels: np.ndarray) -> None:
         """Appends zeros to every class axis. It depends on the stream alone, so resuming changes nothing."""
-        if labels.max() < max(self.spec.num_classes, 1):
+        if not self._lack_room(labels).any():
             return
         self.spec = dataclasses.replace(self.spec, num_classes=room_for(int(labels.max()) + 1))
         self.learner = make_learner(self.config, self.spec)
         wide = template(self.learner, len(self.state.frozen))
         live, frozen = _widened((self.state.live, self.state.frozen), (wide.live, wide.frozen))
         self.state = State(live, frozen, trees.rebuilt(self.state.cache))
+        self.queue = _widened(self.queue, new_queue(self.config, self.spec, self.learner))

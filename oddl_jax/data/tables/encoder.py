@@ -82,7 +82,7 @@ class RowEncoder:
         self._notation = notation
         self._warned: set[tuple[str, str]] = set()
         self._others = {name_key(name) for name in others}
-        self._features: dict[str, tuple[Entry, slice]] = {}
+        self.features: dict[str, tuple[Entry, slice]] = {}
         self._slots: dict[str, hashing.Slots] = {}
         self.sparse: hashing.Slots | None = None
         self._sparse_start = 0
@@ -98,7 +98,7 @@ class RowEncoder:
         if entry["kind"] == "unused" or entry.get("ignored"):
             self._others.add(name_key(name))
         elif entry["kind"] in NAMED_KINDS:
-            self._features[name] = entry, place
+            self.features[name] = entry, place
         elif entry["kind"] == "sparse":
             self.sparse = hashing.Slots(entry["values"], entry["width"], 1)
             self._sparse_start = place.start
@@ -107,6 +107,9 @@ class RowEncoder:
         elif entry["kind"] == "category":
             self._slots[name] = format1.Format1Slots(entry["values"])
 
+    def leaves_out(self, name: str) -> bool:
+        return name_key(name) in self._others
+
     def match(self, chunk: Chunk) -> tuple[dict[str, Column], list[Column]]:
         """The chunk's columns by the features that they are, and those that the schema does not name."""
         matched: dict[str, Column] = {}
@@ -114,12 +117,12 @@ class RowEncoder:
         for column in chunk.columns:
             if column.name in matched:
                 chunk.find(column.name)  # refuses the two of them
-            elif column.name in self._features:
+            elif column.name in self.features:
                 matched[column.name] = column
             else:
                 unknown.append(column)
-        if unknown and len(matched) < len(self._features):
-            absent = {name_key(name): name for name in self._features if name not in matched}
+        if unknown and len(matched) < len(self.features):
+            absent = {name_key(name): name for name in self.features if name not in matched}
             respelled = [column for column in unknown if name_key(column.name) in absent]
             for column in respelled:
                 name = absent[name_key(column.name)]
@@ -142,7 +145,7 @@ class RowEncoder:
     def texts(self, chunk: Chunk) -> list[TextColumn]:
         """The columns that go through a pretrained encoder. A missing text is an empty one."""
         columns = []
-        for name, (entry, place) in self._features.items():
+        for name, (entry, place) in self.features.items():
             if entry.get("encoder") == "pretrained":
                 column = chunk.find(name)
                 values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
@@ -167,8 +170,8 @@ class RowEncoder:
             if entry["kind"] == "unused" and name_key(entry["name"]) not in self._others:
                 self.entries.append(entry)
                 self._others.add(name_key(entry["name"]))
-            elif entry["kind"] == "number" and entry["name"] in self._features:
-                current = self._features[entry["name"]][0]
+            elif entry["kind"] == "number" and entry["name"] in self.features:
+                current = self.features[entry["name"]][0]
                 current.pop("empty", None)
                 current.update(entry)
 
@@ -179,8 +182,8 @@ class RowEncoder:
         if known and unknown and new_ones and not self.sparse:
             cause = "these columns are not used, since the model was not trained on them"
             self._warn(chunk.source, cause, [column.name for column in unknown])
-        if known and len(matched) < len(self._features):
-            gone = [name for name in self._features if name not in matched]
+        if known and len(matched) < len(self.features):
+            gone = [name for name in self.features if name not in matched]
             self._warn(chunk.source, "these columns of the model are absent, and are read as missing", gone)
         row = _first_bare_row(known, len(chunk))
         if row is not None:
@@ -189,12 +192,12 @@ class RowEncoder:
 
     def _warn(self, where: str, cause: str, names: list[str]) -> None:
         fresh = [name for name in names if (cause, name) not in self._warned]
-        if fresh and len(self._warned) < MOST_WARNINGS * (1 + len(self._features)):
+        if fresh and len(self._warned) < MOST_WARNINGS * (1 + len(self.features)):
             self._warned.update((cause, name) for name in fresh)
             warnings.warn(f"{where}: {cause}: {quoted(fresh)}", stacklevel=2)
 
     def _write(self, x: np.ndarray, chunk: Chunk, column: Column, name: str, extend: bool) -> None:
-        entry, place = self._features[name]
+        entry, place = self.features[name]
         rows = slice(None) if column.rows is None else column.rows
         if entry["kind"] == "number":
             x[rows, place.start] = self._numbers(chunk, column, entry)

@@ -20,6 +20,7 @@ from oddl_jax.data.tables.encoder import TextColumn
 from oddl_jax.data.tables.table import Table
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings import StreamSettings
+from oddl_jax.spec import has_label
 
 if TYPE_CHECKING:
     from oddl_jax.encoders.choice import EncoderChoice
@@ -43,16 +44,16 @@ class _Survey(NamedTuple):
     """What one pass over the whole file found."""
 
     fingerprint: str
-    counts: collections.Counter[int]  # rows by class number
+    counts: collections.Counter[int]  # rows by class number; in regression, all with a label count as 0
     checksums: list[tuple[int, int]]  # each chunk's rows, and their CRC
 
 
-def _encode(table: Table, target: targets.Target | None, chunk: Chunk, extend: bool) -> _Encoded:
+def _encode(table: Table, target: targets.AnyTarget | None, chunk: Chunk, extend: bool) -> _Encoded:
     y = target.numbers(chunk) if target else np.zeros(len(chunk), np.int32)
     return _Encoded(table.encoder.encode(chunk, extend), y, table.encoder.texts(chunk))
 
 
-def _survey(table: Table, target: targets.Target | None, extend: bool) -> _Survey:
+def _survey(table: Table, target: targets.AnyTarget | None, extend: bool) -> _Survey:
     digest = hashlib.sha256()
     counts: collections.Counter[int] = collections.Counter()
     checksums = []
@@ -62,12 +63,14 @@ def _survey(table: Table, target: targets.Target | None, extend: bool) -> _Surve
         content = encoded.content()
         digest.update(content)
         checksums.append((len(chunk), zlib.crc32(content)))
-        counts.update(encoded.y.tolist())
+        counts.update(
+            (np.where(has_label(encoded.y), 0, UNLABELLED) if table.schema.regression else encoded.y).tolist()
+        )
         targets.warn_of_total(chunk, encoded.y)
     return _Survey(digest.hexdigest(), counts, checksums)
 
 
-def _read(table: Table, target: targets.Target | None, survey: _Survey, offset: int, length: int) -> Iterator[Rows]:
+def _read(table: Table, target: targets.AnyTarget | None, survey: _Survey, offset: int, length: int) -> Iterator[Rows]:
     """Rows `offset` to `length`, as they were when surveyed. Rows appended since are not read."""
     chunks = filter(len, table.chunks())
     start = 0
@@ -125,15 +128,17 @@ def open_table(settings: StreamSettings, schema: Schema | None, choice: "Encoder
 
 
 def stream_of(table: Table) -> Stream:
-    if table.schema.labels and not table.schema.target and table.sample.rows and not table.target_optional:
+    if table.schema.is_labelled and not table.schema.target and table.sample.rows and not table.target_optional:
         raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
     target = table.open_target()
     survey = _survey(table, target, extend=True)
     rows = survey.counts.total()
     length = max(1, int(table.settings.fraction * rows)) if rows else 0
     labels = target.vocabulary.labels if target else table.schema.labels
-    if target:
+    if target and not table.schema.regression:
         _check_labels(f"{table.path}, column {target.name!r}", labels, survey.counts)
+    if target and table.schema.regression and rows and not survey.counts[0]:
+        warn(f"{table.path}, column {target.name!r}: no row has a number, so nothing is learned")
     if not length:
         warn(f"{table.path}: no rows of data, so nothing is learned")
     elif length == rows:

@@ -96,10 +96,12 @@ class Table:
             x = self.encoder.encode(chunk, extend=False)
             yield text_features.fill(x, self.encoder.texts(chunk), self.choice), kept
 
-    def open_target(self) -> targets.Target | None:
+    def open_target(self) -> targets.AnyTarget | None:
         if not self.schema.target:
             return None
         sampled = self.find(self.schema.target).values if self.sample.rows else []
+        if self.schema.regression:
+            return targets.NumberTarget(self.schema.target, self.notation)
         return targets.Target(self.schema.target, self.schema.labels, sampled, self.notation)
 
     def remarks(self) -> tuple[str, ...]:
@@ -151,7 +153,8 @@ class Table:
         )
         if target and not self.settings.labelled:
             entries.append({"name": target, "kind": "unused"})
-        return layout.table_schema(entries, target if self.settings.labelled else "", self.path, self.choice)
+        schema = layout.table_schema(entries, target if self.settings.labelled else "", self.path, self.choice)
+        return dataclasses.replace(schema, regression=self.settings.labelled and self.settings.task == "regression")
 
     def _adopt(self, schema: Schema, target: str) -> Schema:
         """A copy of the stored schema, with the settings that can still take effect."""
@@ -170,9 +173,9 @@ class Table:
         for setting in layout.KIND_SETTINGS if self.sample.rows else ():
             if absent := [name for name in layout.listed(self.settings, setting) if name_key(name) not in met]:
                 warnings.warn(f"{self.path}: stream.{setting} names no column with {quoted(absent)}", stacklevel=2)
-        if schema.labels and target and not self.settings.labelled:
+        if schema.is_labelled and target and not self.settings.labelled:
             warnings.warn(f"{self.path}: stream.labelled cannot change, so the labels are learned", stacklevel=2)
-        return dataclasses.replace(schema, target=target if schema.labels else "")
+        return dataclasses.replace(schema, target=target if schema.is_labelled else "")
 
     def _apply_setting(self, entry: Entry, setting: str) -> None:
         if setting == "ignore" and entry["kind"] != "unused" and not entry.get("ignored"):

@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from oddl_jax.data.labels import UNLABELLED, Vocabulary
+from oddl_jax.data.labels import TO_REGRESS, Vocabulary
 from oddl_jax.data.tables import cells
 from oddl_jax.data.tables.cells import Notation
 from oddl_jax.data.tables.chunks import Chunk
+from oddl_jax.errors import OddlError
+from oddl_jax.spec import has_label
 
 MANY_CLASSES = 20
+LARGEST_TARGET = 1e15
 _TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?")
 
 
@@ -83,17 +86,52 @@ class Target:
         return self._spellings.setdefault(cells.tidy(text), text)
 
 
+def target_numbers(
+    values: Sequence[Any], source: str, places: Sequence[int] | None = None, notation: Notation | None = None
+) -> np.ndarray:
+    """The targets of a regression as float32, with NaN for none. `places` name rows in errors."""
+    numbers = np.empty(len(values), np.float32)
+    for row, value in enumerate(values):
+        number = cells.to_number(value, notation or Notation())
+        if number is None or abs(number) > LARGEST_TARGET:
+            where = f"{source} {row if places is None else places[row]}"
+            raise OddlError(f"{where}: the target must be a number within ±{LARGEST_TARGET:g}, not {str(value)[:40]!r}")
+        numbers[row] = number
+    return numbers
+
+
+class NumberTarget:
+    """Reads the column `name`, for a regression."""
+
+    def __init__(self, name: str, notation: Notation) -> None:
+        self.name = name
+        self.vocabulary = Vocabulary()
+        self._notation = notation
+
+    def numbers(self, chunk: Chunk) -> np.ndarray:
+        column = chunk.find(self.name)
+        values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
+        return target_numbers(
+            values, f"{chunk.source}, column {self.name!r}, {chunk.unit}", chunk.places, self._notation
+        )
+
+
+AnyTarget = Target | NumberTarget
+
+
 def _typed(value: Any, notation: Notation) -> Any:
     return value if isinstance(value, int | float) else cells.to_number(value, notation)
 
 
 def warn_of_total(chunk: Chunk, y: np.ndarray) -> None:
     """`chunk` is the table's last."""
-    if len(chunk) and y[-1] == UNLABELLED:
+    is_number = y.dtype.kind == "f"  # a total of the targets is itself a number
+    if len(chunk) and (is_number or not has_label(y)[-1]):
         last_row = (column.in_every_row(len(chunk))[-1] for column in chunk.columns)
         if any(isinstance(value, str) and _TOTAL.fullmatch(cells.tidy(value)) for value in last_row):
             where = f"{chunk.source} {chunk.unit} {chunk.places[-1]}"
-            warnings.warn(f"{where}: this looks like a row of totals. It is read as a row with no label", stacklevel=2)
+            reading = "Remove it, or it is learned" if has_label(y)[-1] else "It is read as a row with no label"
+            warnings.warn(f"{where}: this looks like a row of totals. {reading}", stacklevel=2)
 
 
 def warn_of_labels(where: str, counts: collections.Counter) -> None:
@@ -106,6 +144,6 @@ def warn_of_labels(where: str, counts: collections.Counter) -> None:
     if not numbered or max(counts.values()) > 20 * min(counts.values()):
         warnings.warn(
             f"{where}: {len(counts):,} whole numbers from {min(counts)} to {max(counts)} look like a quantity. "
-            "Each is learned as a class of its own, in no order",
+            f"Each is learned as a class of its own, in no order. {TO_REGRESS}",
             stacklevel=2,
         )

@@ -1,108 +1,131 @@
-"""`mdl_mixture`: models of several families and time scales, weighted by discounted code length.
+"""`mdl_mixture` as a learner: online scaling, then members of several families and time scales, then their mixing."""
 
-Mixing has two levels. The members are averaged under three discounts, and multiplied with exponents
-that descend the code length. Those mixtures are then averaged by their own code lengths.
-"""
-
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from oddl_jax.kernels.trees import choose
+from oddl_jax.kernels import devices, scaling, trees
 from oddl_jax.learners.batch import Batch
-from oddl_jax.learners.interface import Info, Learner, Prediction, State
-from oddl_jax.learners.mdl.members import Context, Members, masked_softmax, weighted_sum
+from oddl_jax.learners.interface import Forecasting, Info, Learner, Legend, Prediction, State, no_growth
+from oddl_jax.learners.mdl import scaled
+from oddl_jax.learners.mdl.members import Context, Members
+from oddl_jax.learners.mdl.scaled import Live
+from oddl_jax.spec import Spec
 
-DISCOUNTS = (0.9, 0.99, 0.999)
-PRODUCT_RATES = (0.001, 0.005)
-TOP_DISCOUNT = 0.998
-SMOOTHING = 0.02  # no member may stake everything on one class
-
-
-class Live(NamedTuple):
-    members: tuple[Any, ...]
-    lengths: Array  # (discounts, members) bits
-    exponents: Array  # (rates, members)
-    top_lengths: Array  # (discounts + rates,) bits
-    previous_x: Array
-    previous_y: Array  # one-hot
-    known: Array
+LEADING_SHARE = 0.97  # refitted members lead if their best code is at most this share of the others' best
+Mixed = TypeVar("Mixed")
 
 
 class Forecast(NamedTuple):
+    """For one row."""
+
+    answer: Array  # (C,) probabilities, or (3,) a number and its interval
+    record: Array  # what each model said, for which it will be charged when the label comes
     context: Context
-    members: Array  # (members, C)
-    reused: list[Any]
-    mixtures: Array  # (discounts + rates, C)
-    probabilities: Array  # (C,)
+    reused: tuple[Any, ...]
 
 
-def _weights(bits: Array) -> Array:
-    return jax.nn.softmax(-jnp.log(2.0) * bits)
+class Mixing(NamedTuple, Generic[Mixed]):
+    """Its state has `members`, one state for each group, and their code `lengths` (discounts, members)."""
+
+    groups: list[Members]
+    init: Callable[[], Mixed]
+    forecast: Callable[[Mixed, Array, Array], Forecast]  # from a standardised row, and the raw one
+    learn: Callable[[Mixed, Forecast, Array, Array], Mixed]  # from a fresh forecast, the row's record, and its label
+    bits: Callable[[Array, Array], Array]  # of a label, under a record
 
 
-def code_length_ensemble(groups: list[Members], features: int, classes: int, batch_size: int) -> Learner:
+def predict_members(groups: list[Members], states: tuple, context: Context) -> tuple[Array, tuple]:
+    by_group = [group.predict(state, context) for group, state in zip(groups, states, strict=True)]
+    outputs, reused = zip(*by_group, strict=True)
+    return jnp.concatenate(outputs), reused
+
+
+def teach_members(groups: list[Members], states: tuple, now: Forecast, y: Array) -> tuple:
+    return tuple(
+        group.learn(state, now.context, reused, y)
+        for group, state, reused in zip(groups, states, now.reused, strict=True)
+    )
+
+
+def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
     """Its trace holds the number of the member with the shortest code."""
-    count = sum(len(group.names) for group in groups)
 
     def init(key: Array) -> State:
-        live = Live(
-            members=tuple(group.init() for group in groups),
-            lengths=jnp.zeros((len(DISCOUNTS), count)),
-            exponents=jnp.full((len(PRODUCT_RATES), count), 1 / count, jnp.float32),
-            top_lengths=jnp.zeros(len(DISCOUNTS) + len(PRODUCT_RATES)),
-            previous_x=jnp.zeros(features),
-            previous_y=jnp.zeros(classes),
-            known=jnp.zeros(classes, bool),
-        )
-        return State(live)
+        return State(Live(scaling.empty_moments(spec.size), mixing.init()))
 
-    def forecast(live: Live, x: Array) -> Forecast:
-        context = Context(x, x - live.previous_x, live.previous_y, live.known)
-        by_group = [group.predict(state, context) for group, state in zip(groups, live.members, strict=True)]
-        votes, reused = zip(*by_group, strict=True)
-        members = (1 - SMOOTHING) * jnp.concatenate(votes) + SMOOTHING / jnp.maximum(live.known.sum(), 1)
-        products = masked_softmax(weighted_sum(live.exponents, jnp.log(members)), live.known)
-        mixtures = jnp.concatenate([weighted_sum(_weights(live.lengths), members), products])
-        mixed = jnp.where(live.known | ~live.known.any(), weighted_sum(_weights(live.top_lengths), mixtures), 0)
-        return Forecast(context, members, list(reused), mixtures, mixed / mixed.sum())
+    def forecast(live: Live, row: Array) -> Forecast:
+        raw = row.reshape(-1).astype(jnp.float32)
+        return mixing.forecast(live.inner, scaled.standard_scores(live.moments, raw), raw)
 
-    def learn(live: Live, seen: Forecast, label: Array) -> Live:
-        y = jax.nn.one_hot(label, classes)
-        products = seen.mixtures[len(DISCOUNTS) :]
-        slope = live.known[label] * weighted_sum(y - products, jnp.log(seen.members).T)
-        return Live(
-            members=tuple(
-                group.learn(state, seen.context, kept, y)
-                for group, state, kept in zip(groups, live.members, seen.reused, strict=True)
-            ),
-            lengths=jnp.array(DISCOUNTS)[:, None] * live.lengths - jnp.log2(seen.members[:, label]),
-            exponents=live.exponents + jnp.array(PRODUCT_RATES)[:, None] * slope,
-            top_lengths=TOP_DISCOUNT * live.top_lengths - live.known[label] * jnp.log2(seen.mixtures[:, label] + 1e-4),
-            previous_x=seen.context.x,
-            previous_y=y,
-            known=live.known | (y > 0),
-        )
+    def learn_row(live: Live, now: Forecast, record: Array, row: Batch) -> Live:
+        def learn(live: Live) -> Live:
+            moments = scaling.follow_moments(live.moments, now.context.raw[None], jnp.ones(1, bool))
+            return Live(moments, mixing.learn(live.inner, now, record, row.y))
+
+        return devices.update_if(row.mask, learn, live)
+
+    def as_prediction(answers: Array, records: Array) -> Prediction:
+        if spec.regression:
+            return Prediction(answers[:, :0], numbers=answers, record=records)
+        return Prediction(answers, record=records)
 
     def predict(live: Live, x: Array) -> Prediction:
-        return Prediction(jax.lax.map(lambda row: forecast(live, row).probabilities, x))
+        if len(x) == 1:
+            only = forecast(live, x[0])
+            return as_prediction(only.answer[None], only.record[None])
+        return as_prediction(*jax.lax.map(lambda row: forecast(live, row)[:2], x))
 
-    def learn_row(live: Live, row: Batch) -> tuple[Live, None]:
-        return choose(row.mask, learn(live, forecast(live, row.x), row.y), live), None
+    def info(live: Live, batch: Batch, records: Array) -> Info:
+        bits = jnp.where(batch.mask, jax.vmap(mixing.bits)(records, batch.y), 0).sum() / jnp.maximum(
+            batch.mask.sum(), 1
+        )
+        signal = jnp.bool(False)
+        for group, state in zip(mixing.groups, live.inner.members, strict=True):
+            signal |= group.is_due(state) if group.is_due else False
+        return Info(signal, {"loss": bits}, trace=jnp.stack([bits, live.inner.lengths[-1].argmin()]))
+
+    def step_late(live: Live, batch: Batch, records: Array) -> tuple[Live, Info]:
+        def one_row(live: Live, row_and_record: tuple[Batch, Array]) -> tuple[Live, None]:
+            row, record = row_and_record
+            return learn_row(live, forecast(live, row.x), record, row), None
+
+        if len(records) == 1:
+            live, _ = one_row(live, trees.take((batch, records), 0))
+        else:
+            live, _ = jax.lax.scan(one_row, live, (batch, records))
+        return live, info(live, batch, records)
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
-        if batch_size == 1:  # the one row is real, or there would be no step, and its forecast serves for learning too
-            seen = forecast(live, batch.x[0])
-            probabilities = seen.probabilities[None]
-            learned = learn(live, seen, batch.y[0])
-        else:
-            probabilities = predict(live, batch.x).probabilities
-            learned, _ = jax.lax.scan(learn_row, live, batch)
-        of_label = jnp.take_along_axis(probabilities, batch.y[:, None], 1)[:, 0]
-        bits = -jnp.log2(of_label + 1e-4).mean(where=batch.mask)
-        trace = jnp.stack([bits, live.lengths[-1].argmin()])
-        return learned, Info(jnp.bool(False), {"loss": bits}, probabilities.argmax(1), trace)
+        if len(batch.y) > 1:
+            prediction = predict(live, batch.x)
+            live, stepped = step_late(live, batch, prediction.record)
+            return live, stepped._replace(prediction=prediction.answers)
+        now = forecast(live, batch.x[0])  # serves for learning too
+        prediction = as_prediction(now.answer[None], now.record[None])
+        live = learn_row(live, now, now.record, trees.take(batch, 0))
+        return live, info(live, batch, now.record[None])._replace(prediction=prediction.answers)
 
-    return Learner(jax.jit(init), step, predict)
+    def grow(state: State) -> tuple[State, dict[str, Any]]:
+        inner = state.live.inner
+        lengths = np.asarray(inner.lengths)[-1]
+        is_refitted = np.array([group.refit is not None for group in mixing.groups for _ in group.names])
+        leads = bool(lengths[is_refitted].min() <= LEADING_SHARE * lengths[~is_refitted].min())
+        members = list(inner.members)
+        for index, group in enumerate(mixing.groups):
+            if group.is_due and group.refit and group.is_due(jax.tree.map(np.asarray, members[index])):
+                members[index] = group.refit(members[index], leads)
+        return state._replace(live=state.live._replace(inner=inner._replace(members=tuple(members)))), {}
+
+    return Learner(
+        jax.jit(init),
+        step,
+        predict,
+        grow=grow if any(group.refit for group in mixing.groups) else no_growth,
+        legend=Legend(model_names=tuple(name for group in mixing.groups for name in group.names)),
+        forecasting=Forecasting(step_late),
+    )

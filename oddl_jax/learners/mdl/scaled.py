@@ -19,6 +19,11 @@ def _flat(x: Array) -> Array:
     return x.reshape(len(x), -1).astype(jnp.float32)
 
 
+def standard_scores(moments: scaling.Moments, x: Array) -> Array:
+    # Until a feature has a spread, its sign against the mean is all that is known of it.
+    return scaling.standardise(moments, x, limit=jnp.minimum(jnp.sqrt(moments.rows), 6.0))
+
+
 def standardised(inner: Learner, features: int) -> Learner:
     """Each batch is scaled by the rows before it. `inner` must neither grow nor have a readout."""
 
@@ -26,9 +31,7 @@ def standardised(inner: Learner, features: int) -> Learner:
         return State(Live(scaling.empty_moments(features), inner.init(key).live))
 
     def scale(live: Live, x: Array) -> Array:
-        # Until a feature has a spread, its sign against the mean is all that is known of it.
-        limit = jnp.minimum(jnp.sqrt(live.moments.rows), 6.0)
-        return scaling.standardise(live.moments, _flat(x), limit)
+        return standard_scores(live.moments, _flat(x))
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
         stepped, info = inner.step(live.inner, batch._replace(x=scale(live, batch.x)))

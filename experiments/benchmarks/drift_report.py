@@ -1,0 +1,59 @@
+"""The tables of the drift benchmarks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from oddl_jax.sweeps.table import markdown
+
+
+def _speed(values: list[dict[str, Any]]) -> str:
+    def rate(run: dict[str, Any], interface: str) -> str:
+        return f"{run[interface]:,.0f} ({run[interface] / run['ARF']:.1f}×)"
+
+    rows = [
+        [run["stream"], run["cores"], f"{run['ARF']:,.0f}", rate(run, "singly"), rate(run, "in bulk")] for run in values
+    ]
+    return markdown(["Stream", "Cores", "ARF", "`predict_one` and `learn_one`", "`learn_many`"], rows)
+
+
+def _width(values: dict[str, float]) -> str:
+    rows = [[f"{int(width):,}", f"{time:,.0f}", f"{time / int(width):.1f}"] for width, time in values.items()]
+    return markdown(["Columns", "µs a row", "µs a value"], rows)
+
+
+def _moa(values: dict[str, dict[str, float]]) -> str:
+    rows = [[name, *(f"{accuracy:.2f}" for accuracy in scores.values())] for name, scores in values.items()]
+    return markdown(["Stream", "`mdl_mixture`", "MOA's ARF", "MOA's SRP", "Repeating the last label"], rows)
+
+
+def _late_labels(values: dict[str, Any]) -> str:
+    columns = [(delay, learner) for delay in next(iter(values.values())) for learner in ("ours", "ARF")]
+    rows = [[name, *(f"{by[delay][learner]:.2f}" for delay, learner in columns)] for name, by in values.items()]
+    return markdown(["Stream", *(f"Delay {int(delay):,}: {learner}" for delay, learner in columns)], rows)
+
+
+def _regression(values: dict[str, dict[str, float]]) -> str:
+    learners = [key for key in next(iter(values.values())) if key != "coverage"]
+    rows = [
+        [name, *(f"{scores[learner]:.3g}" for learner in learners), f"{scores['coverage']:.1f}"]
+        for name, scores in values.items()
+    ]
+    return markdown(["Stream", *(name[0].upper() + name[1:] for name in learners), "Coverage (%)"], rows)
+
+
+def _alerts(values: dict[str, Any]) -> str:
+    rows = []
+    for name, entry in values.items():
+        found = [f"{count} of {entry['changes']}" if entry["changes"] else "–" for count in entry["found"].values()]
+        rows.append([name, f"{entry['rows']:,}", *found, *entry["false alarms"].values()])
+    return markdown(["Stream", "Rows", "Found: ours", "Found: ADWIN", "False: ours", "False: ADWIN"], rows)
+
+
+TABLES: dict[str, Callable[[Any], str]] = {
+    "river": _speed,
+    "width": _width,
+    "moa": _moa,
+    "late_labels": _late_labels,
+    "regression": _regression,
+    "alerts": _alerts,
+}

@@ -1,0 +1,106 @@
+"""A stream's alerts: one watcher of its inputs, which needs no labels, and one of its rule."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from oddl_jax.changes.evidence import BLOCK_ROWS
+from oddl_jax.changes.statistics import Scale, label_columns
+from oddl_jax.changes.watcher import Change, Concept, Return, Watcher
+from oddl_jax.spec import has_label
+
+ALERTS_KEPT = 1000
+KINDS = ("inputs", "rule")
+Alert = dict[str, Any]
+
+
+@dataclasses.dataclass
+class Monitor:
+    """How the rows are cut into calls never changes the alerts."""
+
+    watchers: dict[str, Watcher]
+    rows: int  # whose inputs it has seen
+    waiting: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # rows short of a block
+    alerts: list[Alert] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def start(cls, features: int, first_row: int = 0) -> Self:
+        return cls({kind: Watcher(features, first_row) for kind in KINDS}, first_row)
+
+    def see_inputs(self, x: np.ndarray) -> None:
+        self._see("inputs", x.reshape(len(x), self.watchers["inputs"].features), self.rows + np.arange(len(x)))
+        self.rows += len(x)
+
+    def see_outcomes(self, x: np.ndarray, y: np.ndarray, answers: np.ndarray, rows: np.ndarray) -> None:
+        """`answers` are what was predicted for y, and `rows` say when each label became known."""
+        loss = np.abs(answers[:, 0] - y) if y.dtype.kind == "f" else answers != y
+        flat = x.reshape(len(x), self.watchers["rule"].features)
+        values = np.concatenate([flat, loss[:, None], label_columns(y)], 1)
+        self._see("rule", values[has_label(y)], rows[has_label(y)])
+
+    def changes(self, names: Sequence[str], first_row: int, end: int) -> list[Alert]:
+        """The alerts raised from `first_row` up to `end`, with features by their `names` if there are any."""
+        found = []
+        for alert in sorted(self.alerts, key=lambda alert: (alert["row"], alert["kind"])):
+            if first_row <= alert["row"] < end:
+                features = [names[each] if names and type(each) is int else each for each in alert["features"]]
+                found.append(alert | {"features": list(dict.fromkeys(features))})
+        return found
+
+    def _see(self, kind: str, values: np.ndarray, rows: np.ndarray) -> None:
+        if kind in self.waiting:
+            values = np.concatenate([self.waiting[kind], values])
+        held = len(values) - len(rows)
+        whole = len(values) // BLOCK_ROWS * BLOCK_ROWS
+        for end in range(BLOCK_ROWS, whole + 1, BLOCK_ROWS):
+            row = int(rows[end - held - 1])
+            self._note(kind, row, self.watchers[kind].watch(values[end - BLOCK_ROWS : end].astype(float), row))
+        self.waiting[kind] = values[whole:].copy()
+
+    def _note(self, kind: str, row: int, finding: Change | Return | None) -> None:
+        if isinstance(finding, Change):
+            alert = {"row": row, "kind": kind, "features": finding.features, "bits": round(finding.bits, 1)}
+            self.alerts = [*self.alerts[1 - ALERTS_KEPT :], alert]
+        elif isinstance(finding, Return):
+            began = self.watchers[kind].first_row
+            for alert in self.alerts:
+                if (alert["row"], alert["kind"]) == (began, kind):
+                    alert["returns_to"] = finding.first_row
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """All but the alerts. No array is ever changed in place, so they may be written in the background."""
+        named = {f"monitor-{kind}-{name}": array for kind in KINDS for name, array in self._arrays(kind)}
+        named["monitor-rows"] = np.array(self.rows)
+        return {name: array for name, array in named.items() if array is not None and array.size}
+
+    def _arrays(self, kind: str) -> Iterator[tuple[str, np.ndarray | None]]:
+        watcher = self.watchers[kind]
+        yield "waiting", self.waiting.get(kind)
+        yield "first_row", np.array(watcher.first_row)
+        yield "scale", None if watcher.scale is None else np.array(watcher.scale)
+        yield from ((name, getattr(watcher, name)) for name in ("opening", "recent", "older"))
+        for name in Concept._fields:
+            yield f"concept_{name}", np.array([getattr(concept, name) for concept in watcher.concepts])
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], alerts: list[Alert], features: int, rows_seen: int) -> Self:
+        """A checkpoint from before there were alerts gives a monitor that starts at `rows_seen`."""
+        monitor = cls({}, int(arrays.get("monitor-rows", rows_seen)), alerts=alerts)
+        for kind in KINDS:
+            prefix = f"monitor-{kind}-"
+            own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+            concepts = zip(*(own.get(f"concept_{name}", ()) for name in Concept._fields), strict=True)
+            monitor.watchers[kind] = Watcher(
+                features,
+                first_row=int(own.get("first_row", rows_seen)),
+                opening=own.get("opening"),
+                scale=Scale(*own["scale"]) if "scale" in own else None,
+                recent=own.get("recent"),
+                older=own.get("older"),
+                concepts=[Concept(first_row, Scale(*scale), sums) for first_row, scale, sums in concepts],
+            )
+            if "waiting" in own:
+                monitor.waiting[kind] = own["waiting"]
+        return monitor

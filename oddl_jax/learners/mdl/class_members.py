@@ -1,0 +1,92 @@
+"""The members of `mdl_mixture` for classes. Each gives probabilities for one row."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from oddl_jax.learners.batch import Batch
+from oddl_jax.learners.mdl import probabilistic
+from oddl_jax.learners.mdl.forest import forest
+from oddl_jax.learners.mdl.members import Context, Members, Targets, masked_softmax, random_cosines, with_bias
+from oddl_jax.learners.mdl.neighbours import neighbours
+from oddl_jax.settings import MdlSettings
+
+RATES = (0.005, 0.03, 0.15, 0.6)
+RANDOM_FEATURES = 128
+
+
+def regressions(name: str, inputs: Callable[[Context], Array], size: int, classes: int) -> Members:
+    """Softmax regressions on `inputs`, one for each learning rate. Steps shrink as inputs grow."""
+
+    def predict(weights: Array, context: Context) -> tuple[Array, tuple[Array, Array]]:
+        u = inputs(context)
+        probabilities = masked_softmax((weights * u).sum(-1), context.known)
+        return probabilities, (probabilities, u)
+
+    def learn(weights: Array, context: Context, reused: tuple[Array, Array], y: Array) -> Array:
+        probabilities, u = reused
+        steps = jnp.array(RATES) / jnp.maximum(jnp.square(u).sum() / 10, 1)
+        return weights + (steps[:, None] * (y - probabilities))[..., None] * u
+
+    return Members(
+        tuple(f"{name} {rate}" for rate in RATES),
+        lambda: jnp.zeros((len(RATES), classes, size)),
+        predict,
+        learn,
+    )
+
+
+def gaussians(features: int, classes: int, horizon: float) -> Members:
+    def predict(model: probabilistic.Gaussians, context: Context) -> tuple[Array, None]:
+        # Features are not independent, so their evidence is tempered.
+        temperature = max(features / 4, 1) ** 0.5
+        return masked_softmax(probabilistic.log_joint(model, context.x[None]) / temperature, context.known), None
+
+    def learn(model: probabilistic.Gaussians, context: Context, reused: None, y: Array) -> probabilistic.Gaussians:
+        return probabilistic.fit(model, Batch(context.x[None], y.argmax()[None], jnp.ones(1, bool)), horizon)
+
+    return Members(
+        (f"gaussians {horizon:g}",), lambda: probabilistic.empty_gaussians(features, classes), predict, learn
+    )
+
+
+def transitions(classes: int) -> Members:
+    """Discounted counts of which label follows which, starting from a belief in repeats."""
+
+    def predict(counts: Array, context: Context) -> tuple[Array, None]:
+        following = counts[context.previous.argmax()] + context.previous + 1e-3 * context.known
+        return following[None] / jnp.maximum(following.sum(), 1e-9), None
+
+    def learn(counts: Array, context: Context, reused: None, y: Array) -> Array:
+        before = context.previous.argmax()
+        return jax.lax.dynamic_update_index_in_dim(counts, 0.995 * counts[before] + y, before, 0)
+
+    return Members(("label transitions",), lambda: jnp.zeros((classes, classes)), predict, learn)
+
+
+def class_members(features: int, classes: int, settings: MdlSettings) -> list[Members]:
+    """Their order is that of the stored state."""
+    cosines = random_cosines(features, RANDOM_FEATURES, frequency=2)
+
+    def plain(context: Context) -> Array:
+        return with_bias(context.x)
+
+    def temporal(context: Context) -> Array:
+        # The previous label comes last, so that room for more classes can be appended.
+        return jnp.concatenate([plain(context), context.change, context.previous * settings.previous_label])
+
+    def curved(context: Context) -> Array:
+        return jnp.concatenate([plain(context) / max(features / 10, 1) ** 0.5, cosines(context.x) / 2])
+
+    return [
+        neighbours(features, Targets(classes)),
+        regressions("linear", plain, features + 1, classes),
+        regressions("temporal", temporal, 2 * features + 1 + classes, classes),
+        regressions("curved", curved, features + 1 + RANDOM_FEATURES, classes),
+        gaussians(features, classes, 100),
+        gaussians(features, classes, 5000),
+        *([transitions(classes)] if settings.previous_label else []),
+        *([forest("trees", lambda context: context.raw, features, Targets(classes))] if settings.trees else []),
+    ]
