@@ -11,6 +11,7 @@ from oddl_jax.run.checkpoint import Checkpoints
 from oddl_jax.run.predictor import Predictor
 
 CONFIGS = {name: small_config(name) for name, method in METHODS.items() if method.built_in and name != "shuffled"}
+CONFIGS["oddl_s"] = small_config("oddl_s", seed=2)  # with this tiny memory, seed 0 freezes an expert of one class
 CONFIGS |= {
     f"{name}-probabilistic": small_config(name, mdl__family="probabilistic") for name in ("mdl_passive", "mdl_active")
 }

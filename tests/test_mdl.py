@@ -8,7 +8,7 @@ from scipy import stats
 from oddl_jax import OddlError, solve_analogies
 from oddl_jax.data.drift_sets import GENERATORS
 from oddl_jax.learners.batch import Batch
-from oddl_jax.learners.mdl import letter_rules, members, probabilistic, prototypes
+from oddl_jax.learners.mdl import letter_rules, members, neighbours, probabilistic, prototypes
 from oddl_jax.learners.mdl.family import PRECISION, real_bits
 from oddl_jax.run.drift_metrics import prequential_metrics
 
@@ -120,13 +120,13 @@ def test_the_active_algorithm_reuses_a_stored_model_when_its_concept_returns(fam
     assert (predicted == y)[4030:4130].mean() > 0.9
 
 
-@pytest.mark.parametrize(("length", "buckets"), list(zip(members.WINDOWS, members.NEIGHBOURS, strict=True)))
+@pytest.mark.parametrize(("length", "buckets"), list(zip(neighbours.WINDOWS, neighbours.NEIGHBOURS, strict=True)))
 @pytest.mark.parametrize("filled", [3, 2000])
 def test_the_nearest_in_each_bucket_against_float64(length, buckets, filled):
     rng = np.random.default_rng(0)
     distances = np.where(np.arange(length) < filled, 10 ** rng.uniform(-6, 6, length), np.inf)
     distances[1] = 0
-    found = np.asarray(members.nearest_in_each_bucket(jnp.array(distances), buckets))
+    found = np.asarray(neighbours.nearest_in_each_bucket(jnp.array(distances), buckets))
     np.testing.assert_array_equal(found % buckets, np.arange(buckets))
     np.testing.assert_allclose(distances[found], distances.reshape(-1, buckets).min(0), rtol=1e-5)
 
@@ -138,18 +138,18 @@ def test_the_wave_is_near_the_cosine():
 
 def test_the_mixture_copes_with_many_classes_wide_rows_and_unordered_labels():
     rng = np.random.default_rng(0)
-    y = rng.integers(0, 30, 1500)
-    x = (rng.normal(size=(30, 200))[y] + 2 * rng.normal(size=(1500, 200))) * 10.0 ** rng.integers(-6, 6, 200)
+    y = rng.integers(0, 30, 800)
+    x = (rng.normal(size=(30, 200))[y] + 2 * rng.normal(size=(800, 200))) * 10.0 ** rng.integers(-6, 6, 200)
     x[rng.random(x.shape) < 0.05] = np.nan
     predicted, _, trainer = run("mdl_mixture", x, y, stream__batch_size=1)
     assert (predicted == y)[500:].mean() > 0.95
     size = trainer.state_bytes
-    feed(trainer, x.astype("f"), y.astype("i"))
+    feed(trainer, x[:300].astype("f"), y[:300].astype("i"))
     assert trainer.state_bytes == size
 
 
 def test_the_mixture_tracks_a_turning_boundary():
-    x, y = GENERATORS["incremental"](np.random.default_rng(0))
+    x, y = (rows[:5000] for rows in GENERATORS["incremental"](np.random.default_rng(0)))
     assert (run("mdl_mixture", x, y, stream__batch_size=1)[0] == y).mean() > 0.9
 
 

@@ -3,6 +3,7 @@
 import copy
 import csv
 import io
+import types
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,6 @@ import oddl_jax
 from oddl_jax import DriftClassifier, OddlError
 from oddl_jax.cli.predictions import Request, write_predictions
 from oddl_jax.data.tables import open_table
-from oddl_jax.estimators import drift
 from oddl_jax.settings import StreamSettings
 
 WRITERS = {
@@ -51,16 +51,18 @@ class Recorder:
     def __init__(self, config, schema, choice):
         Recorder.starts += 1
         self.rows, self.given, self.labels = [], [], []
+        self._schema = schema
+        self._trainer = types.SimpleNamespace(learner=types.SimpleNamespace(forecasting=None))
 
     def _learn(self, x, labels):
-        self.rows += list(x)
-        self.given += labels
+        self.rows += [row for row, label in zip(x, labels, strict=True) if label is not None]
+        self.given += [label for label in labels if label is not None]
         self.labels = list(dict.fromkeys(self.given))
 
 
 @pytest.fixture
 def recorded(monkeypatch):
-    monkeypatch.setattr(drift.model.Model, "_start", Recorder)
+    monkeypatch.setattr(oddl_jax.Model, "_start", Recorder)
     monkeypatch.setattr(Recorder, "starts", 0)
 
 

@@ -26,6 +26,7 @@ TURN_ROWS = 5000
 DELAYS = (48, 1000)
 WIDTHS = (20, 200, 2000)
 WIDE_ROWS = 3000
+EMBEDDED_SETS = ("AirlinePassengers", "ChickWeights", "TrumpApproval", "WaterFlow")
 
 
 def _arf() -> Any:
@@ -104,10 +105,7 @@ def _regression_streams() -> dict[str, list[Pair]]:
         "Friedman, global abrupt": friedman("gra", position=(7000, 14_000), seed=0).take(20_000),
         "Friedman, local abrupt": friedman("lea", position=(5000, 10_000, 15_000), seed=0).take(20_000),
         "Friedman, gradual": friedman("gsg", position=(7000, 14_000), transition_window=2000, seed=0).take(20_000),
-        **{
-            name: getattr(datasets, name)()
-            for name in ("AirlinePassengers", "ChickWeights", "TrumpApproval", "WaterFlow")
-        },
+        **{name: getattr(datasets, name)() for name in EMBEDDED_SETS},
     }
     return {"bikes": pairs_of(table_of("bikes"))} | {
         name: [(numbers(x), y) for x, y in stream] for name, stream in streams.items()

@@ -36,10 +36,9 @@ def pairs_of(table: pd.DataFrame) -> list[Pair]:
 
 def our_results(name: str, changes: dict[str, Any]) -> dict[str, Any]:
     """As `oddl train --config=drift --data=...` gives them."""
+    config = oddl_jax.get_config("drift", {"stream.path": path_of(name)} | changes)
     with tempfile.TemporaryDirectory() as workdir:
-        return oddl_jax.train(
-            oddl_jax.get_config("drift", {"stream.path": path_of(name)} | changes), workdir, quiet=True
-        )
+        return oddl_jax.train(config, workdir, quiet=True)
 
 
 def river_predictions(model: Any, pairs: Iterable[Pair], delay: int = 0) -> list[Any]:

@@ -7,6 +7,11 @@ import numpy as np
 BLOCK_ROWS = 50
 LEAST_VARIANCE = 1e-3
 MOST_CORRELATION = 0.98
+CHANCE_DEPENDENCE = 1.5
+DOUBTED_BLOCKS = 8.0
+CHANCE_UNREST = 2.0
+UNREST_RATE = 0.03
+LONGEST_JUMP = 15.0
 
 
 class Sums(NamedTuple):
@@ -30,31 +35,45 @@ def block_sums(left: np.ndarray, right: np.ndarray, previous_mean: np.ndarray | 
     return np.array([np.ones_like(mean), mean, square, row_product, mean * mean, step * step])
 
 
-def savings(reference: Sums, window: Sums) -> np.ndarray:
+def follow_unrest(unrest: np.ndarray, block: Sums, previous: Sums) -> np.ndarray:
+    """(S,): a moving average of how far block means jump, where independent rows give 1. One jump counts for little."""
+    variances = block.square - block.block_square + previous.square - previous.block_square
+    jump = block.block_step * BLOCK_ROWS / np.maximum(variances, 2 * LEAST_VARIANCE)
+    return unrest + UNREST_RATE * (np.minimum(jump, LONGEST_JUMP) - unrest)
+
+
+def savings(reference: Sums, window: Sums, unrest: np.ndarray, is_loss: np.ndarray) -> np.ndarray:
     """(..., S) bits: what a normal code of the window gains from a mean of its own, rather than the reference's.
 
     Rows that depend on their neighbours tell less than their number suggests, so they count for less. The reference's
-    variance is itself an estimate, which makes the code a Student's t.
+    variance is itself an estimate, which makes the code a Student's t. `is_loss` (S,) marks a learner's loss.
     """
     mean = reference.mean / reference.blocks
-    window_mean = window.mean / window.blocks
     variance = np.maximum(reference.square / reference.blocks - mean * mean, LEAST_VARIANCE)
-    block_variance = _block_variance(reference, mean, variance)
-    # A rare event has next to no variance until it happens.
-    window_variance = window.square / window.blocks - window_mean * window_mean
-    widening = np.maximum(window_variance / variance, 1)
-    t_squared = np.square(window_mean - mean) / (block_variance * (widening / window.blocks + 1 / reference.blocks))
-    freedom = 2 + reference.blocks * variance / (2 * block_variance)
-    return (freedom + 1) / 2 * np.log2(1 + t_squared / freedom)
+    # What a block adds to the variance of a long sum of block means: the largest of three estimates.
+    row_correlation = (reference.row_product / reference.blocks - mean * mean) / variance
+    inflation = np.maximum(_inflation(row_correlation), np.where(unrest > CHANCE_UNREST, unrest, 1))
+    by_blocks = _long_run_variance(reference, mean) * BLOCK_ROWS / variance
+    inflation = np.maximum(inflation, by_blocks * ~is_loss)  # a loss falls with learning, which is no dependence
+    # Estimates from dependent rows run low, the more so the fewer blocks there are.
+    dependence = np.maximum(inflation / CHANCE_DEPENDENCE, 1)
+    doubt = dependence ** (0.25 + DOUBTED_BLOCKS / reference.blocks)
+
+    # A rare event has next to no variance until it happens. For errors, the root comes close to their exact code.
+    window_mean = window.mean / window.blocks
+    widening = np.maximum((window.square / window.blocks - window_mean * window_mean) / variance, 1)
+    widening = np.where(is_loss, np.sqrt(widening), widening)
+    gap_variance = variance * inflation * doubt / BLOCK_ROWS * (widening / window.blocks + 1 / reference.blocks)
+    freedom = 2 + reference.blocks * BLOCK_ROWS / (2 * dependence * doubt)
+    return (freedom + 1) / 2 * np.log2(1 + np.square(window_mean - mean) / (gap_variance * freedom))
 
 
-def _block_variance(reference: Sums, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """What a block adds to the variance of a long sum of block means: the larger of two autoregressive estimates."""
-    by_rows = variance / BLOCK_ROWS * _inflation((reference.row_product / reference.blocks - mean * mean) / variance)
+def _long_run_variance(reference: Sums, mean: np.ndarray) -> np.ndarray:
+    """Of block means, taken as autoregressive."""
     between = np.maximum(reference.block_square / reference.blocks - mean * mean, 1e-12)
     # Less its standard error, or chance would often inflate it.
     correlation = 1 - reference.block_step / reference.blocks / (2 * between) - reference.blocks**-0.5
-    return np.maximum(by_rows, between * _inflation(correlation))
+    return between * _inflation(correlation)
 
 
 def _inflation(correlation: np.ndarray) -> np.ndarray:

@@ -80,7 +80,7 @@ class Monitor:
         yield "waiting", self.waiting.get(kind)
         yield "first_row", np.array(watcher.first_row)
         yield "scale", None if watcher.scale is None else np.array(watcher.scale)
-        yield from ((name, getattr(watcher, name)) for name in ("opening", "recent", "older"))
+        yield from ((name, getattr(watcher, name)) for name in ("opening", "recent", "older", "unrest"))
         for name in Concept._fields:
             yield f"concept_{name}", np.array([getattr(concept, name) for concept in watcher.concepts])
 
@@ -99,6 +99,7 @@ class Monitor:
                 scale=Scale(*own["scale"]) if "scale" in own else None,
                 recent=own.get("recent"),
                 older=own.get("older"),
+                unrest=own.get("unrest", np.ones(1)),
                 concepts=[Concept(first_row, Scale(*scale), sums) for first_row, scale, sums in concepts],
             )
             if "waiting" in own:

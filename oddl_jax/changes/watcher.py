@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, savings
+from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, follow_unrest, savings
 from oddl_jax.changes.statistics import PER_FEATURE, Scale, factors, scale_of
 
-CHANGE_BITS = 18.0  # the price of declaring a change, beside that of naming its statistic and its window
-WINDOWS = (1, 2, 3, 4, 6, 12)  # blocks
+CHANGE_BITS = 11.0  # the price of declaring a change, beside that of naming its statistic and its window
+WINDOWS = (1, 2, 3, 4, 6, 10, 20)  # blocks
 SETTLING_BLOCKS = 4
 RECOGNISING_BLOCKS = 10
 FADING = 0.98  # a block
 CONCEPTS_KEPT = 8
-LIKENESS_BITS = 6.0
+LIKENESS_BITS = 3.0
 FEATURES_NAMED = 5
 LEAST_FEATURE_BITS = 6.0
 _IN_WINDOW = (np.arange(WINDOWS[-1]) < np.array(WINDOWS)[:, None]).astype(float)
@@ -58,6 +58,7 @@ class Watcher:
     scale: Scale | None = None
     recent: np.ndarray | None = None  # (blocks, 6, S) `Sums`, the latest first; zeros where there is none
     older: np.ndarray | None = None  # (6, S), fading
+    unrest: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(1))  # it outlasts a change
     concepts: list[Concept] = dataclasses.field(default_factory=list)
 
     def watch(self, block: np.ndarray, row: int) -> Change | Return | None:
@@ -81,7 +82,7 @@ class Watcher:
         bits = input_bits
         if has_labels := block.shape[1] > self.features:
             # Moved inputs move their products with the label too, so those then tell nothing of the rule.
-            are_inputs_still = input_bits.max() < self._price() / 2
+            are_inputs_still = input_bits.max() < self._price() - CHANGE_BITS / 2
             bits = np.maximum(evidence.rule.max(1) * are_inputs_still, evidence.loss)
         if max(bits.max(), input_bits.max()) < self._price():
             return None
@@ -101,6 +102,7 @@ class Watcher:
         if self.recent is None or self.older is None:
             self.recent = np.zeros((WINDOWS[-1], *sums.shape))
             self.older = np.zeros_like(sums)
+        self.unrest = follow_unrest(self.unrest, Sums(*sums), Sums(*self.recent[0]))
         self.older = FADING * self.older + self.recent[-1]
         self.recent = np.concatenate([sums[None], self.recent[:-1]])
 
@@ -109,13 +111,16 @@ class Watcher:
         reference = Sums(*references.swapaxes(0, 1))
         window = Sums(*windows.swapaxes(0, 1))
         columns = PER_FEATURE * self.features + 2
-        bits = savings(reference, window).reshape(len(windows), -1, columns)
+        loss = columns - 1
+        is_loss = np.arange(windows.shape[-1]) % columns == loss
+        bits = savings(reference, window, self.unrest, is_loss).reshape(len(windows), -1, columns)
         by_feature = bits[:, :, :-2].reshape(len(bits), -1, PER_FEATURE, self.features).max(2)
         with_label = np.concatenate([by_feature, bits[:, :, -2:-1]], 2)[:, 1:].max(1, initial=0)
-        loss = columns - 1
+        # One statistic of its own is cheaper to name than one of a feature's.
+        naming_bits = math.log2(PER_FEATURE * self.features)
+        with_label[:, -1] += naming_bits
         loss_rose = window.mean[:, loss] * reference.blocks[:, loss] > reference.mean[:, loss] * window.blocks[:, loss]
-        # The loss is one statistic, so naming it is cheaper than naming a feature's.
-        loss_bits = (bits[:, 0, -1] + math.log2(PER_FEATURE * self.features)) * loss_rose
+        loss_bits = (bits[:, 0, -1] + naming_bits) * loss_rose
         return Evidence(by_feature[:, 0], with_label, loss_bits)
 
     def _start_afresh(self, sums: np.ndarray, row: int) -> None:
@@ -139,8 +144,8 @@ class Watcher:
         if len(self.concepts) < 2:
             return None
         *earlier, latest = (self._difference(concept, blocks) for concept in self.concepts)
-        limit = self._price() - CHANGE_BITS + LIKENESS_BITS
-        if min(earlier) > limit or latest < limit:
+        limit = math.log2(PER_FEATURE * self.features) + LIKENESS_BITS
+        if min(earlier) > limit or latest < self._price():
             return None
         return Return(int(self.concepts[int(np.argmin(earlier))].first_row))
 

@@ -37,8 +37,10 @@ class DriftClassifier(StreamEstimator, Classifier):
         return {label: probability / total for label, probability in zip(labels, probabilities, strict=True)}
 
     def predict_one(self, x: Row) -> Any:
-        probabilities = self.predict_proba_one(x)
-        return max(probabilities, key=probabilities.__getitem__, default=None)
+        if self._model is None:
+            return None
+        labels = self._model.labels
+        return labels[self._answer_one(x)[: len(labels)].argmax()]
 
     def predict_proba_many(self, X: Any) -> pd.DataFrame:
         """Each row as if it were the next of the stream."""

@@ -153,7 +153,7 @@ class StreamEstimator:
             return False
         self._live.learn_one(row, number)
         if self._recent:
-            self._recent.add(chunks.from_record(x), [y])
+            self._recent.add_record(x, y)
         return True
 
     def _learn(self, chunk: Chunk, labels: list[Any], weights: Any, record: Row | None = None) -> None:
@@ -227,7 +227,7 @@ class StreamEstimator:
             return False
         learning = model.Model._start(config, layout.table_schema(entries, "", "X", self._choice), self._choice)
         encoder = RowEncoder(entries, others=layout.listed(config.stream, "ignore"))
-        batches = [*self._recent.batches, (chunk, labels)]
+        batches = [*self._recent.batches(), (chunk, labels)]
         rows = np.concatenate(
             [given_rows.encode_chunk(encoder, some, self._choice, extend=True) for some, _ in batches]
         )

@@ -64,6 +64,7 @@ class Forecasting(NamedTuple):
     """
 
     step_late: Callable[[Any, Batch, Array], tuple[Any, Info]]  # with each row's `Prediction.record`
+    step_row: Callable[[Any, Batch, Array], tuple[Any, Info, Prediction]]  # one row, and what it would predict now
 
 
 def no_growth(state: State) -> tuple[State, dict[str, Any]]:

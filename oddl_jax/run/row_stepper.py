@@ -52,10 +52,12 @@ class _Layout:
         self.spec = trainer.spec
         shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), trainer.state.live)
         self.shapes, self.structure = jax.tree.flatten(shapes)
-        self._hash = id(self.learner)
+        one_row = jax.ShapeDtypeStruct((1, *self.spec.shape), self.spec.dtype)
+        self.record_shape = jax.eval_shape(self.learner.predict, shapes, one_row).record.shape[1:]
+        self.record_start = 1 + (3 if self.spec.regression else self.spec.num_classes)
 
     def __hash__(self) -> int:
-        return self._hash
+        return id(self.learner)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Layout) and other.learner is self.learner
@@ -88,21 +90,26 @@ class _Layout:
 def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array) -> tuple[_Packed, Array]:
     """`message` joins: whether there is a row to learn, its label, that row, the row to predict, and a record.
 
-    The reply joins: the step's signal, its loss, the answer, and the record.
+    The reply joins: the learner's signal, the answer, and its record.
     """
     spec = layout.spec
     forecasting = layout.learner.forecasting
     assert forecasting is not None
-    has_row, y, learned_x, x, record = jnp.split(message, np.cumsum([1, 1, spec.size, spec.size]))
-    live = layout.unpack(packed)
-    x = x.reshape(1, *spec.shape)
-    record = record.reshape(jax.eval_shape(layout.learner.predict, live, x).record.shape)
-    batch = Batch(learned_x.reshape(x.shape), y.astype(spec.target_dtype), has_row > 0)
-    live, info = forecasting.step_late(live, batch, record)
-    prediction = layout.learner.predict(live, x)
-    answer = prediction.numbers if spec.regression else prediction.probabilities
-    parts = [info.signal, info.metrics["loss"], answer, prediction.record]
-    return layout.repack(live, packed.joined), jnp.concatenate([jnp.ravel(part).astype(jnp.float32) for part in parts])
+    has_row, y, rows, record = jnp.split(message, np.cumsum([1, 1, 2 * spec.size]))
+    rows = rows.reshape(2, 1, *spec.shape)
+    record = record.reshape(1, *layout.record_shape)
+
+    # A call also costs time for every operation in it, so both rows go through one loop.
+    def one_turn(turn: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+        live, _ = carry
+        batch = Batch(rows[turn], y.astype(spec.target_dtype), turn[None] == 0)
+        live, info, prediction = forecasting.step_row(live, batch, record)
+        answer = prediction.numbers if spec.regression else prediction.probabilities
+        return live, jnp.concatenate([jnp.ravel(part) for part in (info.signal, answer, prediction.record)])
+
+    reply = jnp.zeros(layout.record_start + record.size)
+    live, reply = jax.lax.fori_loop(1 - has_row[0].astype(int), 2, one_turn, (layout.unpack(packed), reply))
+    return layout.repack(live, packed.joined), reply
 
 
 _call = devices.jit_as_one_kernel(_learn_then_predict)
@@ -116,12 +123,11 @@ class RowStepper:
         self._layout = _Layout(trainer)
         self._packed = self._layout.pack(trainer.state.live)
         spec = trainer.spec
-        one_row = jax.ShapeDtypeStruct((1, *spec.shape), spec.dtype)
-        self._record_shape = jax.eval_shape(trainer.learner.predict, trainer.state.live, one_row).record.shape[1:]
+        self._record_shape = self._layout.record_shape
         self._message = np.zeros(2 + 2 * spec.size + math.prod(self._record_shape), np.float32)
         cuts = np.cumsum([2, spec.size, spec.size])
         self._header, self._learned_x, self._x, self._record = np.split(self._message, cuts)
-        self._record_start = 2 + (3 if spec.regression else spec.num_classes)
+        self._record_start = self._layout.record_start
 
     def predict(self, x: np.ndarray) -> Said:
         self._x[:] = x
@@ -129,7 +135,7 @@ class RowStepper:
         if reply[0]:
             self._grow()
             reply = self._exchange()
-        return Said(reply[2 : self._record_start], reply[self._record_start :].reshape(self._record_shape))
+        return Said(reply[1 : self._record_start], reply[self._record_start :].reshape(self._record_shape))
 
     def learn(self, x: np.ndarray, y: float, record: np.ndarray) -> None:
         self._catch_up()
@@ -153,7 +159,7 @@ class RowStepper:
         reply = np.array(reply)  # waits for the call, after which the message may change
         self._header[0] = 0
         if not math.isfinite(reply[1]):
-            raise OddlError(f"the loss is not finite after row {self._trainer.learned:,}. Look for extreme values")
+            raise OddlError(f"the prediction is not finite after row {self._trainer.learned:,}")
         return reply
 
     def _live(self) -> Any:

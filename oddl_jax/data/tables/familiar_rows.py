@@ -31,6 +31,8 @@ class FamiliarRows:
         numbers = [record[key] for key in self._number_keys]
         if not _NUMBER_TYPES.issuperset(map(type, numbers)) or not sum(map(abs, numbers)) <= LARGEST_VALUE:
             return None
+        if not self._category_places:
+            return np.array(numbers, np.float32)
         row = np.zeros(self._width, np.float32)
         row[self._number_places] = numbers
         for key, place in self._category_places.items():
@@ -53,8 +55,9 @@ class FamiliarRows:
         used = [key for key in record if str(key) in features]
         is_known = all(str(key) in features or self._encoder.leaves_out(str(key)) for key in record)
         is_plain = all(entry["kind"] in ("number", "category") for entry, _ in features.values())
-        if is_known and is_plain and len(used) == len(features) > 0:
+        if is_known and is_plain and len(used) == len(features) > 0 and not self._encoder.sparse:
             places = {key: features[str(key)][1] for key in used}
+            used.sort(key=lambda key: places[key].start)
             self._number_keys = [key for key in used if features[str(key)][0]["kind"] == "number"]
             self._number_places = np.array([places.pop(key).start for key in self._number_keys], int)
             self._category_places = places

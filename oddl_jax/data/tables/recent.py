@@ -2,11 +2,11 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from oddl_jax.data.tables import cells, layout, samples
-from oddl_jax.data.tables.chunks import Chunk, take_rows
+from oddl_jax.data.tables.chunks import Chunk, from_record, take_rows
 from oddl_jax.data.tables.encoder import RowEncoder, width_of
 from oddl_jax.settings import StreamSettings
 
@@ -22,19 +22,28 @@ MOST_WIDENINGS = 3  # for new columns. The last makes room for all that follow
 class RecentRows:
     """The last rows learned, from which the columns can be guessed again and a model relearned."""
 
-    batches: collections.deque[tuple[Chunk, Sequence[Any]]] = dataclasses.field(default_factory=collections.deque)
+    _kept: collections.deque[tuple[Chunk | list[dict], Sequence[Any]]] = dataclasses.field(
+        default_factory=collections.deque
+    )
     kept: int = 0
     seen: int = 0
     widenings: int = 0
 
-    def add(self, chunk: Chunk, labels: Sequence[Any]) -> None:
-        self.seen += len(chunk)
-        if len(chunk) > KEPT_ROWS:
+    def add(self, chunk: Chunk | list[dict], labels: Sequence[Any]) -> None:
+        self.seen += len(labels)
+        if isinstance(chunk, Chunk) and len(chunk) > KEPT_ROWS:
             chunk = take_rows(chunk, range(len(chunk))[-KEPT_ROWS:])
-        self.batches.append((chunk, labels[-KEPT_ROWS:]))
+        self._kept.append((chunk, labels[-KEPT_ROWS:]))
         self.kept += len(chunk)
-        while self.kept - len(self.batches[0][0]) >= KEPT_ROWS:
-            self.kept -= len(self.batches.popleft()[0])
+        while self.kept - len(self._kept[0][1]) >= KEPT_ROWS:
+            self.kept -= len(self._kept.popleft()[1])
+
+    def add_record(self, record: Mapping[Any, Any], label: Any) -> None:
+        """`add` for one dict, which is quicker to keep as it is."""
+        self.add([dict(record)], [label])
+
+    def batches(self) -> list[tuple[Chunk, Sequence[Any]]]:
+        return [(rows if isinstance(rows, Chunk) else from_record(*rows), labels) for rows, labels in self._kept]
 
     def review_is_due(self, rows: int) -> bool:
         return self.seen < KEPT_ROWS and any(self.seen < point <= self.seen + rows for point in REVIEW_ROWS)
@@ -65,7 +74,7 @@ class RecentRows:
         choice: "EncoderChoice | None",
     ) -> layout.Layout:
         """From the rows kept and `chunk`. Room for sparse features, once made, never shrinks."""
-        sample = samples.take_sample([*(kept for kept, _ in self.batches), chunk], to_the_end=True)
+        sample = samples.take_sample([*(kept for kept, _ in self.batches()), chunk], to_the_end=True)
         notation, _ = samples.find_notation(sample.columns, settings.decimal)
         sparse = current.sparse if current else None
         sparse_width = 0

@@ -89,26 +89,27 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
             signal |= group.is_due(state) if group.is_due else False
         return Info(signal, {"loss": bits}, trace=jnp.stack([bits, live.inner.lengths[-1].argmin()]))
 
+    def step_row(live: Live, batch: Batch, records: Array | None) -> tuple[Live, Info, Prediction]:
+        now = forecast(live, batch.x[0])
+        records = now.record[None] if records is None else records
+        live = learn_row(live, now, records[0], trees.take(batch, 0))
+        return live, info(live, batch, records), as_prediction(now.answer[None], now.record[None])
+
     def step_late(live: Live, batch: Batch, records: Array) -> tuple[Live, Info]:
         def one_row(live: Live, row_and_record: tuple[Batch, Array]) -> tuple[Live, None]:
             row, record = row_and_record
             return learn_row(live, forecast(live, row.x), record, row), None
 
-        if len(records) == 1:
-            live, _ = one_row(live, trees.take((batch, records), 0))
-        else:
-            live, _ = jax.lax.scan(one_row, live, (batch, records))
+        live, _ = jax.lax.scan(one_row, live, (batch, records))
         return live, info(live, batch, records)
 
     def step(live: Live, batch: Batch) -> tuple[Live, Info]:
-        if len(batch.y) > 1:
+        if len(batch.y) == 1:  # one forecast serves for predicting and for learning
+            live, stepped, prediction = step_row(live, batch, None)
+        else:
             prediction = predict(live, batch.x)
             live, stepped = step_late(live, batch, prediction.record)
-            return live, stepped._replace(prediction=prediction.answers)
-        now = forecast(live, batch.x[0])  # serves for learning too
-        prediction = as_prediction(now.answer[None], now.record[None])
-        live = learn_row(live, now, now.record, trees.take(batch, 0))
-        return live, info(live, batch, now.record[None])._replace(prediction=prediction.answers)
+        return live, stepped._replace(prediction=prediction.answers)
 
     def grow(state: State) -> tuple[State, dict[str, Any]]:
         inner = state.live.inner
@@ -127,5 +128,5 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
         predict,
         grow=grow if any(group.refit for group in mixing.groups) else no_growth,
         legend=Legend(model_names=tuple(name for group in mixing.groups for name in group.names)),
-        forecasting=Forecasting(step_late),
+        forecasting=Forecasting(step_late, step_row),
     )

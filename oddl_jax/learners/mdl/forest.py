@@ -41,7 +41,7 @@ class Waits(NamedTuple):
 
 
 WHILE_LEADING = Waits(recent=600, long=3000)
-WHILE_TRAILING = Waits(recent=1500, long=9000)
+WHILE_TRAILING = Waits(recent=2500, long=15_000)
 
 
 class Forest(NamedTuple):
@@ -126,7 +126,7 @@ def refit(state: Forest, targets: Targets, leads: bool) -> Forest:
 
     waits = WHILE_LEADING if leads else WHILE_TRAILING
     is_alarmed = rows < host.next_fit
-    has_long_turn = rows - host.planted[LONG].max() >= min(rows / 3, waits.long)
+    has_long_turn = rows - host.planted[LONG].max() >= min(rows / 2.5, waits.long)
     wanted = [(RECENT, RECENT_WINDOWS)] * 2 + [(LONG, LONG_WINDOWS)] * int(has_long_turn)
     longest = min(rows, len(host.y), max(max(windows) for _, windows in wanted))
     slots = np.arange(rows - longest, rows) % len(host.y)
@@ -141,7 +141,7 @@ def refit(state: Forest, targets: Targets, leads: bool) -> Forest:
         lengths = host.lengths[:, bank].min(1)
         _plant(host, place, splits, leaves, lengths, rows)
 
-    wait = min(waits.recent // (2 if is_alarmed else 1), max(rows // 4, FIRST_FIT))
+    wait = min(waits.recent // (2 if is_alarmed else 1), max(rows // 3, FIRST_FIT))
     alarm_bits = ALARM_SHARE * host.lengths[-1].min() + ALARM_BITS
     return jax.device_put(host._replace(next_fit=np.int32(rows + wait), alarm_bits=np.float32(alarm_bits)))
 

@@ -1,6 +1,7 @@
 """A decision tree as arrays of fixed shapes: scikit-learn fits it on the host, and `descend` walks it when compiled."""
 
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import jax
@@ -71,7 +72,8 @@ def fit_tree(x: Scaled, y: np.ndarray, targets: Targets, leaf_rows: int, seed: i
     tried = max(min(math.ceil(FEATURE_SHARE * features), MANY_FEATURES), math.isqrt(features))
     limits = {"max_depth": DEPTH, "max_leaf_nodes": NODES // 2, "max_features": tried, "min_samples_leaf": leaf_rows}
     outputs = np.zeros((NODES, 1 + targets.width), np.float32)
-    with sklearn.config_context(skip_parameter_validation=True):
+    with sklearn.config_context(skip_parameter_validation=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The number of unique classes")  # many, among the first few rows
         if targets.classes:
             model = DecisionTreeClassifier(random_state=seed, **limits)
             tree = model.fit(x.scores[-len(y) :], y, check_input=False).tree_
