@@ -124,8 +124,6 @@ THREE_ATTRIBUTES = [
     )
     for size in BATCH_SIZES
 ]
-DRIFT_STREAMS = ("electricity", "weather", "sea")
-MIXTURE_VARIANTS: list[dict] = [{}, {"mdl.previous_label": "false"}, {"stream.batch_size": 48}]
 
 SUITES: dict[str, list[Setup]] = {
     **{
@@ -146,5 +144,4 @@ SUITES: dict[str, list[Setup]] = {
     "pretrained": PRETRAINED,
     "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
     + THREE_ATTRIBUTES,
-    "mdl_mixture": [setup(name, "mdl_mixture", settings) for name in DRIFT_STREAMS for settings in MIXTURE_VARIANTS],
 }

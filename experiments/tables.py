@@ -104,30 +104,6 @@ def mdl_errors(records: list[Record]) -> str:
     return markdown(["Stream", "Method", *(f"S = {size}" for size in suites.BATCH_SIZES)], rows)
 
 
-def mdl_mixture(records: list[Record]) -> str:
-    rows = []
-    for name in suites.DRIFT_STREAMS:
-        variants = [
-            select(records, suites.setup(name, "mdl_mixture", settings)) for settings in suites.MIXTURE_VARIANTS
-        ]
-        found = variants[0]
-        accuracies = [mean_and_deviation(runs, "accuracy") for runs in variants]
-        baselines = [mean_and_deviation(found, f"{kind}_accuracy") for kind in ("no_change", "majority")]
-        rows.append([name, *accuracies, *baselines, mean_and_deviation(found, "kappa_temporal", 3)])
-    return markdown(
-        [
-            "Stream",
-            "Accuracy",
-            "Without the previous label",
-            "Labels in batches of 48",
-            "No change",
-            "Majority",
-            "Kappa-temporal",
-        ],
-        rows,
-    )
-
-
 def all_tables(records: list[Record]) -> dict[str, str]:
     accuracies = {"accuracy": "Accuracy", "accuracy_task_routed": "Task-routed"}
     likelihoods = {"log_likelihood": "Normalised", "log_likelihood_best_expert": "Best expert"}
@@ -142,5 +118,4 @@ def all_tables(records: list[Record]) -> dict[str, str]:
         "plus_density": against_paper(records, dict.fromkeys(suites.PLUS_DENSITY), likelihoods),
         "pretrained": pretrained(records),
         "mdl_table1": mdl_errors(records),
-        "mdl_mixture": mdl_mixture(records),
     }

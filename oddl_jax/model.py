@@ -163,8 +163,7 @@ class Model:
 
     def _answers(self, rows: np.ndarray, chunk: int) -> np.ndarray:
         """Probabilities, with room for classes to come; or numbers and their intervals."""
-        prediction = self._predictor.predict(rows, chunk)
-        return np.asarray(prediction.numbers if self._schema.regression else prediction.probabilities, float)
+        return np.asarray(self._predictor.predict(rows, chunk).outputs, float)
 
     def _label_numbers(self, labels: Any) -> np.ndarray:
         """What the trainer takes. New classes are taken in, unless a label is refused."""

@@ -60,7 +60,12 @@ def _adwin(values: np.ndarray) -> list[int]:
     from river import drift
 
     detector = drift.ADWIN()
-    return [row for row, value in enumerate(values.tolist()) if detector.update(value) or detector.drift_detected]
+    alarms = []
+    for row, value in enumerate(values.tolist()):
+        detector.update(value)
+        if detector.drift_detected:
+            alarms.append(row)
+    return alarms
 
 
 def _alarms(case: Case) -> dict[str, list[int]]:

@@ -61,7 +61,9 @@ def savings(reference: Sums, window: Sums, unrest: np.ndarray, is_loss: np.ndarr
 
     # A rare event has next to no variance until it happens. For errors, the root comes close to their exact code.
     window_mean = window.mean / window.blocks
-    widening = np.maximum((window.square / window.blocks - window_mean * window_mean) / variance, 1)
+    window_variance = window.square / window.blocks - window_mean * window_mean
+    variance = np.maximum(variance, window_variance * window.blocks / (window.blocks + reference.blocks))
+    widening = np.maximum(window_variance / variance, 1)
     widening = np.where(is_loss, np.sqrt(widening), widening)
     gap_variance = variance * inflation * doubt / BLOCK_ROWS * (widening / window.blocks + 1 / reference.blocks)
     freedom = 2 + reference.blocks * BLOCK_ROWS / (2 * dependence * doubt)

@@ -26,7 +26,7 @@ class LiveRows:
         self._stepper: RowStepper | None = None
         self._awaiting = Awaiting()
         self._inputs: list[np.ndarray] = []
-        self._outcomes: list[tuple[np.ndarray, Any, np.ndarray, int]] = []
+        self._outcomes: list[tuple[np.ndarray, Any, Any, int]] = []
 
     @staticmethod
     def suits(trainer: Trainer) -> bool:
@@ -61,7 +61,7 @@ class LiveRows:
     def predict_many(self, x: np.ndarray) -> np.ndarray:
         self.settle()
         prediction = apply_in_chunks(self._trainer.learner.predict, self._trainer.state.live, x, PREDICTED_AT_ONCE)
-        answers = prediction.numbers if self._trainer.spec.regression else prediction.probabilities
+        answers = prediction.outputs
         for row, answer, record in zip(x, answers, prediction.record, strict=True):
             self._awaiting.add(row.tobytes(), Said(answer.copy(), record.copy()), may_repeat=True)
         self._monitor.see_inputs(x)

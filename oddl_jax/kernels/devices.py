@@ -49,14 +49,14 @@ def jit_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     without_libraries = {"xla_disable_hlo_passes": "library-rewriter,dot-library-rewriter"}
     as_one_kernel = jax.jit(whole, static_argnums=0, donate_argnums=1, compiler_options=without_libraries)
     as_usual = jax.jit(function, static_argnums=0, donate_argnums=1)
-    refused = set()
+    refused: set[Any] = set()
 
     def call(static: Any, *arguments: Any) -> Result:
         if not (on_accelerator() or device_count() > 1 or (refused and static in refused)):
             try:
                 return as_one_kernel(static, *arguments)
-            except jax.errors.JaxRuntimeError as error:
-                if "UNIMPLEMENTED" not in str(error):
+            except jax.errors.JaxRuntimeError:
+                if any(leaf.is_deleted() for leaf in jax.tree.leaves(arguments[0])):  # it had compiled
                     raise
                 refused.add(static)
         return as_usual(static, *arguments)

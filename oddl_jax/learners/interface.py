@@ -34,6 +34,11 @@ class Prediction(NamedTuple):
     record: Array | None = None  # (N, ...) see `Forecasting`
 
     @property
+    def outputs(self) -> Array:
+        """`probabilities`, or in regression `numbers`."""
+        return self.probabilities if self.numbers is None else self.numbers
+
+    @property
     def answers(self) -> Array:
         """What is scored: (N,) classes, or `numbers`."""
         return self.probabilities.argmax(1) if self.numbers is None else self.numbers

@@ -58,8 +58,8 @@ def windowed_scores(windows: Windows, first_row: int, name: str, changes: list[d
     )
     for kind, colour, style in (("rule", "C3", "-"), ("inputs", "C1", ":")):
         if rows := [first_row + change["row"] for change in changes if change["kind"] == kind]:
-            look = {"colors": colour, "linestyles": style, "linewidth": 1, "label": f"change of {kind}"}
-            axis.vlines(rows, 0, 1, transform=axis.get_xaxis_transform(), **look)
+            height = axis.get_xaxis_transform()
+            axis.vlines(rows, 0, 1, colour, linestyle=style, linewidth=1, transform=height, label=f"change of {kind}")
     axis.set_ylabel(f"{name} per {windows.rows:,} rows")
     axis.legend(ncols=4, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
     return figure

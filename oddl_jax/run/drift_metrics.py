@@ -34,7 +34,7 @@ def prequential_metrics(outcomes: Iterable[np.ndarray], labels: Sequence[Any], d
     no_change_hits = majority_hits = 0
     for chunk, arriving, latest in with_arrivals(outcomes, delay):
         is_scored = has_label(chunk[:, 0])
-        confusion += confusion_counts(*chunk[is_scored].T, len(labels))
+        confusion += confusion_counts(chunk[is_scored, 0], chunk[is_scored, 1], len(labels))
         no_change_hits += int((chunk[:, 0] == latest)[is_scored].sum())
         for label, arrived in zip(chunk[:, 0].tolist(), arriving.tolist(), strict=True):
             if arrived >= 0:

@@ -28,7 +28,7 @@ class Said(NamedTuple):
 class _Packed(NamedTuple):
     """A live state. A call costs microseconds for every array, so the small ones travel as one."""
 
-    joined: Array  # uint32
+    joined: Any  # uint32
     large: list[Array]
 
 
@@ -104,8 +104,8 @@ def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array) -> tup
         live, _ = carry
         batch = Batch(rows[turn], y.astype(spec.target_dtype), turn[None] == 0)
         live, info, prediction = forecasting.step_row(live, batch, record)
-        answer = prediction.numbers if spec.regression else prediction.probabilities
-        return live, jnp.concatenate([jnp.ravel(part) for part in (info.signal, answer, prediction.record)])
+        assert prediction.record is not None
+        return live, jnp.concatenate([jnp.ravel(part) for part in (info.signal, prediction.outputs, prediction.record)])
 
     reply = jnp.zeros(layout.record_start + record.size)
     live, reply = jax.lax.fori_loop(1 - has_row[0].astype(int), 2, one_turn, (layout.unpack(packed), reply))
@@ -155,8 +155,8 @@ class RowStepper:
             self._grow()
 
     def _exchange(self) -> np.ndarray:
-        self._packed, reply = _call(self._layout, self._packed, self._message)
-        reply = np.array(reply)  # waits for the call, after which the message may change
+        self._packed, on_device = _call(self._layout, self._packed, self._message)
+        reply = np.array(on_device)  # waits for the call, after which the message may change
         self._header[0] = 0
         if not math.isfinite(reply[1]):
             raise OddlError(f"the prediction is not finite after row {self._trainer.learned:,}")

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from oddl_jax.learners.mdl.ensemble import Forecast, Mixing, predict_members, teach_members
@@ -66,8 +65,8 @@ def class_mixing(groups: list[Members], features: int, classes: int) -> Mixing[L
         slope = was_known * weighted_sum(y - mixtures[len(DISCOUNTS) :], jnp.log(members).T)
         return Live(
             members=teach_members(groups, live.members, now, y),
-            lengths=np.float32(DISCOUNTS)[:, None] * live.lengths - jnp.log2(members[:, label]),
-            exponents=live.exponents + np.float32(PRODUCT_RATES)[:, None] * slope,
+            lengths=jnp.array(DISCOUNTS)[:, None] * live.lengths - jnp.log2(members[:, label]),
+            exponents=live.exponents + jnp.array(PRODUCT_RATES)[:, None] * slope,
             top_lengths=TOP_DISCOUNT * live.top_lengths - was_known * jnp.log2(mixtures[:, label] + LEAST_PROBABILITY),
             previous_x=now.context.x,
             previous_y=y,

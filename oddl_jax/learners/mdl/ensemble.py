@@ -108,6 +108,7 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
             live, stepped, prediction = step_row(live, batch, None)
         else:
             prediction = predict(live, batch.x)
+            assert prediction.record is not None
             live, stepped = step_late(live, batch, prediction.record)
         return live, stepped._replace(prediction=prediction.answers)
 

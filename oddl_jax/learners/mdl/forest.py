@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from oddl_jax.learners.mdl.members import Context, Members, Targets, code_weights, weighted_sum
 from oddl_jax.learners.mdl.tree_fitting import NODES, Splits, descend, fit_tree, scaled, stumps
@@ -80,7 +81,7 @@ def forest(name: str, inputs: Callable[[Context], Array], features: int, targets
         # Until a bank has trees, its empty places serve: they are leaves that learn the overall mean.
         absence_bits = jnp.where(state.planted > 0, 0, 1e4)
         by_bank = jnp.where(in_bank > 0, absence_bits, 1e9)
-        by_length = state.lengths / np.float32(TEMPERATURES)[:, None] + absence_bits
+        by_length = state.lengths / jnp.array(TEMPERATURES)[:, None] + absence_bits
         return weighted_sum(code_weights(jnp.concatenate([by_bank, by_length])), leaves[:, 1:]), (nodes, leaves)
 
     def learn(state: Forest, context: Context, reused: tuple[Array, Array], y: Array) -> Forest:
@@ -96,7 +97,7 @@ def forest(name: str, inputs: Callable[[Context], Array], features: int, targets
         slot = state.rows % size
         return state._replace(
             leaves=jax.lax.fori_loop(0, STORED.start, write, state.leaves),
-            lengths=np.float32(DISCOUNTS)[:, None] * state.lengths + bits,
+            lengths=jnp.array(DISCOUNTS)[:, None] * state.lengths + bits,
             x=jax.lax.dynamic_update_index_in_dim(state.x, inputs(context), slot, 0),
             y=jax.lax.dynamic_update_index_in_dim(state.y, targets.to_stored(y), slot, 0),
             rows=state.rows + 1,
@@ -120,7 +121,7 @@ def is_due(state: Forest) -> Array:
 
 def refit(state: Forest, targets: Targets, leads: bool) -> Forest:
     """Replaces the oldest trees. Fitting is most of the method's time, so trees that trail get less of it."""
-    host: Forest = jax.tree.map(np.array, state)
+    host = jax.tree.map(np.array, state)
     rows = int(host.rows)
     _store_best(host, rows)
 
@@ -146,7 +147,7 @@ def refit(state: Forest, targets: Targets, leads: bool) -> Forest:
     return jax.device_put(host._replace(next_fit=np.int32(rows + wait), alarm_bits=np.float32(alarm_bits)))
 
 
-def _plant(host: Forest, place: int, splits: Splits, leaves: np.ndarray, lengths: np.ndarray, rows: int) -> None:
+def _plant(host: Forest, place: int, splits: Splits, leaves: ArrayLike, lengths: ArrayLike, rows: int) -> None:
     """In place, on NumPy copies."""
     for table, row in zip([*host.splits, host.leaves, host.lengths.T], [*splits, leaves, lengths], strict=True):
         table[place] = row

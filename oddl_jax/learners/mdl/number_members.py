@@ -50,7 +50,7 @@ def filters(
         errors = y[0] - centres
         limit = HUBER_ERRORS * jnp.maximum(state.usual_errors, context.usual_error)
         learned = Filters(
-            kalman.update(state.filter, u, jnp.clip(errors, -limit, limit), np.float32(wandering)),
+            kalman.update(state.filter, u, jnp.clip(errors, -limit, limit), jnp.array(wandering)),
             state.usual_errors + 0.1 * (jnp.minimum(jnp.abs(errors), 2 * limit) - state.usual_errors),
         )
         # The first number only says where the target lies.
@@ -74,7 +74,7 @@ def gradient_steps(features: int) -> Members:
         return centres[:, None], centres
 
     def learn(weights: Array, context: Context, centres: Array, y: Array) -> Array:
-        steps = np.float32(GRADIENT_RATES) * (y[0] - centres)
+        steps = jnp.array(GRADIENT_RATES) * (y[0] - centres)
         bias_step = jnp.where(context.known[0], 0.1 * steps, y[0])
         slopes = steps[:, None] * context.x / (jnp.square(context.x).sum() + 1)
         return weights + jnp.concatenate([slopes, bias_step[:, None]], 1)
@@ -87,7 +87,7 @@ def levels(rates: tuple[float, ...]) -> Members:
     """Moving averages of the target. At a rate of 1, the previous number."""
 
     def learn(means: Array, context: Context, reused: None, y: Array) -> Array:
-        return jnp.where(context.known[0], means + np.float32(rates) * (y[0] - means), y[0])
+        return jnp.where(context.known[0], means + jnp.array(rates) * (y[0] - means), y[0])
 
     names = tuple(f"level {1 / rate:.0f}" for rate in rates)
     return Members(names, lambda: jnp.zeros(len(rates)), lambda means, context: (means[:, None], None), learn)
@@ -110,7 +110,7 @@ def number_members(features: int, settings: MdlSettings) -> list[Members]:
     cosines = random_cosines(features, RANDOM_FEATURES, frequency=1.5)
 
     def curved(context: Context) -> Array:
-        hinges = jnp.abs(narrower(context.x)[:, None] - np.float32(KNOTS)).ravel() - 1
+        hinges = jnp.abs(narrower(context.x)[:, None] - jnp.array(KNOTS)).ravel() - 1
         return with_bias(jnp.concatenate([narrow(context.x), hinges / 2, cosines(context.x) / 4]))
 
     def temporal(context: Context) -> Array:

@@ -135,7 +135,7 @@ def number_mixing(groups: list[Members], features: int, previous_label: bool) ->
         mixture_bits = student_bits(errors[count:-1], unit)
         stacked = said.centres[count + 1] + unit * kalman.predict(live.stack, said.stack_inputs)
         stack_errors = jnp.clip((y - stacked) / unit, -2, 2) * is_scored
-        stack = kalman.update(live.stack, said.stack_inputs, stack_errors, np.float32(STACK_WANDERING), STACK_VARIANCE)
+        stack = kalman.update(live.stack, said.stack_inputs, stack_errors, jnp.array(STACK_WANDERING), STACK_VARIANCE)
 
         widths = (target - said.centres[-1]) / said.width[0]
         missed = jnp.stack([-widths, widths]) > 2 * jnp.exp(live.log_tails)
@@ -146,7 +146,7 @@ def number_mixing(groups: list[Members], features: int, previous_label: bool) ->
         residual = jnp.clip((y - fresh.centres[count + 1]) / fresh.scales[-1], -5, 5) * is_scored
         return Live(
             members=teach_members(groups, live.members, now, y[None]),
-            lengths=np.float32(DISCOUNTS)[:, None] * live.lengths + is_scored * _regret(member_bits),
+            lengths=jnp.array(DISCOUNTS)[:, None] * live.lengths + is_scored * _regret(member_bits),
             top_lengths=TOP_DISCOUNT * live.top_lengths + is_scored * _regret(mixture_bits),
             usual_errors=live.usual_errors + rate * (jnp.abs(errors) - live.usual_errors),
             stack=stack,
