@@ -102,14 +102,13 @@ def _regression_streams() -> dict[str, list[Pair]]:
 
     friedman = datasets.synth.FriedmanDrift
     streams = {
+        "bikes": pairs_of(table_of("bikes")),
         "Friedman, global abrupt": friedman("gra", position=(7000, 14_000), seed=0).take(20_000),
         "Friedman, local abrupt": friedman("lea", position=(5000, 10_000, 15_000), seed=0).take(20_000),
         "Friedman, gradual": friedman("gsg", position=(7000, 14_000), transition_window=2000, seed=0).take(20_000),
         **{name: getattr(datasets, name)() for name in EMBEDDED_SETS},
     }
-    return {"bikes": pairs_of(table_of("bikes"))} | {
-        name: [(numbers(x), y) for x, y in stream] for name, stream in streams.items()
-    }
+    return {name: [(numbers(x), y) for x, y in stream] for name, stream in streams.items()}
 
 
 def _regressors() -> dict[str, Any]:

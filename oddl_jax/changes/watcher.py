@@ -150,9 +150,11 @@ class Watcher:
         return Return(int(self.concepts[int(np.argmin(earlier))].first_row))
 
     def _difference(self, concept: Concept, blocks: list[np.ndarray]) -> float:
-        sums = np.sum([block_sums(*factors(block, concept.scale, self.features), None) for block in blocks], 0)
-        evidence = self._evidence(concept.sums[None], sums[None])
-        return float(max(evidence.inputs.max(), evidence.rule.max()))
+        sums = np.array([block_sums(*factors(block, concept.scale, self.features), None) for block in blocks])
+        evidence = self._evidence(concept.sums[None], sums.sum(0)[None])
+        # A learner soon does as well on a concept that it knows. On one that is only similar, it does not.
+        of_later_half = self._evidence(concept.sums[None], sums[len(sums) // 2 :].sum(0)[None])
+        return float(max(evidence.inputs.max(), evidence.rule.max(), of_later_half.loss.max()))
 
 
 def _most_moved(bits: np.ndarray) -> list[int]:
