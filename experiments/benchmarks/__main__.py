@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from absl import app, flags
+from absl import app, flags, logging
 
 from experiments import records
 from experiments.benchmarks import (
@@ -47,6 +47,7 @@ ONLY = flags.DEFINE_list("only", list(BENCHMARKS), "the benchmarks to run")
 
 def main(argv: list[str]) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the processes started here share a GPU
+    logging.set_verbosity(logging.ERROR)  # Orbax logs every save
     if len(argv) > 1 or set(ONLY.value) - set(BENCHMARKS):
         raise app.UsageError(f"--only takes some of: {', '.join(BENCHMARKS)}")
     for name in filter(ONLY.value.__contains__, BENCHMARKS):

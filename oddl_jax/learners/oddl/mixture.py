@@ -100,11 +100,11 @@ class _Mixture:
         self.redundant = jit_gathered(self._redundant)
 
     def init(self, key: Array) -> State[Live]:
-        key, weights_key, router_key = jax.random.split(key, 3)
+        stream_key, weights_key, _ = jax.random.split(key, 3)
         memory = empty_memory(self.capacity, self.model.spec)
         recent = empty_memory(self.window, self.model.spec).rows
         live = Live(
-            key=key,
+            key=stream_key,
             position=jnp.int32(0),
             trainee=optimisation.start_training(self.model, self.model.init(weights_key)),
             origin=jnp.int32(-1),
@@ -113,7 +113,7 @@ class _Mixture:
             withheld=recent.mask,
             rule=self.parts.rule.init(),
             policy=self.parts.policy.init(memory),
-            router=self.parts.router.init(router_key),
+            router=self.parts.router.init(key),  # so that a gate is the one that `ridge` has with this seed
             review_due=jnp.bool(False),
             consolidation_due=jnp.bool(False),
         )
