@@ -98,11 +98,9 @@ _INTENTS = ("split_banking77", "split_clinc150")
 PRETRAINED = [
     *(setup(config, method, QUIET) for config in _INTENTS for method in ("oddl_plus", "ridge")),
     *(setup(config, "oddl_plus", QUIET | _MPNET) for config in _INTENTS),
-    *(
-        setup("split_cifar100", method, settings)
-        for settings in (_DINO, _FIFTH)
-        for method in ("oddl_plus", "ridge", "oddl_s2")
-    ),
+    *(setup("split_cifar100", method, _DINO) for method in ("oddl_plus", "ridge", "oddl_s2")),
+    *(setup("split_cifar100", method, _FIFTH) for method in ("oddl_plus", "ridge")),
+    setup("split_cifar100", "oddl_s2", _FIFTH | {"memory": 1000}),
 ]
 
 # Error rates quoted from Table I of Murena et al. (2017), for batches of 1, 5, 10 and 20 rows.
