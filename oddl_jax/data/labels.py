@@ -41,11 +41,11 @@ class Vocabulary:
 
         `places` name rows in errors.
         """
-        values = [value.item() if isinstance(value, np.generic) else value for value in np.asarray(values, object)]
         numbers = np.empty(len(values), np.int32)
-        for row, value in enumerate(values):
+        for row, value in enumerate(np.asarray(values, object).tolist()):
             number = self.number_of(value)
             if number is None:
+                value = value.item() if isinstance(value, np.generic) else value
                 number = self._number(value, f"{source} {row if places is None else places[row]}", extend)
             numbers[row] = number
         return numbers

@@ -44,6 +44,8 @@ def tidy(text: str) -> str:
 
 def is_null(value: Any) -> bool:
     """None, NaN, NaT or pandas' NA."""
+    if type(value) in (float, int):
+        return value != value
     if value is None or value is pd.NA or value is pd.NaT:
         return True
     return isinstance(value, float | np.generic | decimal.Decimal) and bool(value != value)
@@ -65,6 +67,8 @@ def category_key(value: Any) -> str:
 
 def to_number(value: Any, notation: Notation, unit: str = "") -> float | None:
     """NaN if the value is missing, and None if it is no number."""
+    if type(value) is float:
+        return value
     if isinstance(value, str):
         return _parse_number(tidy(value), notation, unit)
     if isinstance(value, datetime.timedelta | np.timedelta64):

@@ -110,6 +110,10 @@ def _from_series(name: str, series: pd.Series) -> Column:
 
 def take_rows(chunk: Chunk, rows: Sequence[int]) -> Chunk:
     """A copy of these rows, which rise and may repeat. It keeps none of the others alive."""
+    if all(isinstance(column.values, np.ndarray) and column.rows is None for column in chunk.columns):
+        chosen = np.asarray(rows, int)
+        whole_columns = [column._replace(values=column.values[chosen]) for column in chunk.columns]
+        return dataclasses.replace(chunk, columns=whole_columns, places=[chunk.places[row] for row in rows])
     numbers: dict[int, list[int]] = {}
     for number, row in enumerate(rows):
         numbers.setdefault(row, []).append(number)

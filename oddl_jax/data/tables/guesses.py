@@ -33,11 +33,12 @@ def guess_kind(column: ColumnSample, notation: Notation) -> Guess:
     if column.declared:
         return Guess(column.declared, "the source declares it so")
     present = [value for value in column.values if not cells.is_missing(value)]
-    if len({cells.category_key(value) for value in column.values}) > 1 and not present:
+    if not present and len({cells.category_key(value) for value in column.values}) > 1:
         return Guess("category", "its values are words")
     if not present:
         return Guess("number", "it has no values yet") if column.name else Guess("unused", "it is empty")
-    if any(isinstance(value, list | dict | tuple | set) or getattr(value, "ndim", 0) for value in present):
+    of_each_type = {type(value): value for value in present}.values()
+    if any(isinstance(value, list | dict | tuple | set) or getattr(value, "ndim", 0) for value in of_each_type):
         return Guess("unused", "it holds lists or objects, and only single values can be read")
     name = cells.name_key(re.sub("(?<=[a-z])(?=[A-Z])", "_", column.name))
     parsed = [cells.to_number(value, notation) for value in present]
