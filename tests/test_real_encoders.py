@@ -61,7 +61,6 @@ def test_image_models(name):
     with torch.no_grad():
         tokens = model(**processor([Image.fromarray(image) for image in images], return_tensors="pt"))[0].numpy()
     expected = np.hstack([tokens[:, 0], tokens[:, 1:].mean(1)]) if "dinov2" in name else tokens[:, 0]
-    # Resizing only the part that the crop keeps moves a few pixels by one level.
-    for precision, tolerance in (("float32", 2e-3), ("bfloat16", 0.03)):
+    for precision, tolerance in (("float32", 1e-4), ("bfloat16", 0.03)):
         found = load_encoder(name, precision=precision, cache=False).encode(images).features
         assert relative_error(found, expected) < tolerance

@@ -13,6 +13,7 @@ from oddl_jax.data import images
 from oddl_jax.errors import OddlError
 
 ImageRow = Path | Image.Image | np.ndarray
+LARGEST_RESIZED_PIXELS = 2**22
 
 
 class Framing(NamedTuple):
@@ -76,7 +77,10 @@ def _frame(image: Image.Image, framing: Framing) -> np.ndarray:
     crop_height, crop_width = framing.crop
     top = (height - crop_height) // 2
     left = (width - crop_width) // 2
-    # Resizing only what the crop keeps is faster, and a long thin strip does not become gigabytes.
+    if height * width <= LARGEST_RESIZED_PIXELS:
+        resized = image.resize((width, height), framing.resample)
+        return np.asarray(resized.crop((left, top, left + crop_width, top + crop_height)))
+    # A long thin strip would become gigabytes. Resizing only what the crop keeps rounds a few pixels otherwise.
     box = (
         left * image.width / width,
         top * image.height / height,
