@@ -8,7 +8,7 @@ run: $(VENV)/.run  ## learn the embedded digits; ARGS="--config=split_mnist" pic
 	$(BIN)/python -m experiments.main $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile -m 'not long' $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

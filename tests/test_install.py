@@ -9,7 +9,7 @@ import zipfile
 import pytest
 from helpers import ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def run(*command, **options):

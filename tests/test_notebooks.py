@@ -12,6 +12,7 @@ OFFLINE = {
 
 
 @pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.core
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebook_runs(path, tmp_path):

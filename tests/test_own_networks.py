@@ -1,12 +1,13 @@
 """Any Flax module and any Optax optimizer, through `parts.expert_model`."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from helpers import FEATURES, SMALL, assert_same, blobs, feed, small_config, start
 
 import oddl_jax
@@ -37,21 +38,32 @@ class Stateful(nn.Module):
         return nn.Dense(self.outputs, bias_init=nn.initializers.constant(0.25))(x)
 
 
-class FromNnx(nnx.Module):
-    def __init__(self, rngs):
-        self.linear = nnx.Linear(FEATURES, 16, rngs=rngs)
-        self.norm = nnx.BatchNorm(16, momentum=0.8, rngs=rngs)
-        self.dropout = nnx.Dropout(0.1, rngs=rngs)
+def nnx_and_a_class():
+    """Flax 0.12.12's NNX cannot be imported under JAX 0.12.2, though its Linen can."""
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
-    def __call__(self, x, train):
-        x = self.norm(self.linear(x), use_running_average=not train)
-        return self.dropout(nnx.relu(x), deterministic=not train)
+    class FromNnx(nnx.Module):
+        def __init__(self, rngs):
+            self.linear = nnx.Linear(FEATURES, 16, rngs=rngs)
+            self.norm = nnx.BatchNorm(16, momentum=0.8, rngs=rngs)
+            self.dropout = nnx.Dropout(0.1, rngs=rngs)
+
+        def __call__(self, x, train):
+            x = self.norm(self.linear(x), use_running_average=not train)
+            return self.dropout(nnx.relu(x), deterministic=not train)
+
+    return nnx, FromNnx
 
 
-NETWORKS = {
-    "linen": {"backbone": Stateful(), "encoder": Stateful(), "decoder": Stateful(FEATURES)},
-    "nnx": {"backbone": nnx.bridge.to_linen(FromNnx)},
-}
+KINDS = ("linen", "nnx")
+
+
+@functools.cache
+def networks(kind):
+    if kind == "linen":
+        return {"backbone": Stateful(), "encoder": Stateful(), "decoder": Stateful(FEATURES)}
+    nnx, module = nnx_and_a_class()
+    return {"backbone": nnx.bridge.to_linen(module)}
 
 
 def model_of(**given):
@@ -64,17 +76,17 @@ def started(model):
 
 @pytest.mark.core
 def test_initialisers_are_honoured():
-    params = jax.jit(model_of(**NETWORKS["linen"]).init)(KEY).params
+    params = jax.jit(model_of(**networks("linen")).init)(KEY).params
     for layers in (params["classifier"]["params"]["backbone"], params["decoder"]["params"]):
         assert (layers["LayerNorm_0"]["scale"] == 1).all() and (layers["Dense_1"]["bias"] == 0.25).all()
     first_kernels = [params[name]["params"]["backbone"]["Dense_0"]["kernel"] for name in ("classifier", "encoder")]
     assert (first_kernels[0] != first_kernels[1]).all()
 
 
-@pytest.mark.parametrize("kind", NETWORKS)
+@pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.core
 def test_training_draws_fresh_noise_and_evaluation_draws_none(kind):
-    model = model_of(**NETWORKS[kind])
+    model = model_of(**networks(kind))
     expert = started(model).expert
     in_training = jax.jit(lambda key: model.training_logits(expert, key, BATCH.x)[0])
     assert_same(in_training(KEY), in_training(KEY))
@@ -83,7 +95,7 @@ def test_training_draws_fresh_noise_and_evaluation_draws_none(kind):
 
 
 def test_collections_follow_the_real_rows_alone():
-    model = model_of(**NETWORKS["linen"])
+    model = model_of(**networks("linen"))
     state = started(model)
     update = jax.jit(lambda batch: optimisation.update(model, state, KEY, batch)[0])
     half = np.arange(16) < 8
@@ -129,10 +141,10 @@ def test_an_optimizer_takes_the_steps_that_optax_would(name):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), trained.expert.params, expected[0])
 
 
-@pytest.mark.parametrize("kind", NETWORKS)
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_mixture_of_them_grows_gains_classes_resumes_and_samples(kind, tmp_path):
     def factory(config, spec):
-        model = parts.expert_model(config, spec, optimizer=optax.adamw(0.01), **NETWORKS[kind])
+        model = parts.expert_model(config, spec, optimizer=optax.adamw(0.01), **networks(kind))
         return parts.mixture_learner(config, spec, model=model)
 
     parts.register_method(kind, factory)
@@ -167,11 +179,10 @@ class Pair(nn.Module):
     ("given", "message"),
     [
         ({"backbone": Stateful}, "instance of a Flax Linen module"),
-        ({"backbone": FromNnx(nnx.Rngs(0))}, "to_linen"),
         ({"backbone": Pair()}, r"features of shape \(N, F\)"),
         ({"decoder": Stateful(FEATURES + 1)}, "decoder must return rows"),
     ],
-    ids=range(4),
+    ids=range(3),
 )
 def test_a_network_that_does_not_fit_is_named(given, message, tmp_path):
     def factory(config, spec):
@@ -197,3 +208,9 @@ def test_only_a_users_convolutions_are_stepped_outside_the_cpus_loop(own, rows_p
     trainer = start(small_config("convolutional"), shape=(6, 6, 1))
     progress = feed(trainer, np.zeros((30, 6, 6, 1), np.uint8), np.zeros(30, np.int32))
     assert {stretch.rows for stretch in progress} == {rows_per_call} and trainer.learned == 30
+
+
+def test_an_nnx_module_without_its_bridge_is_refused():
+    nnx, module = nnx_and_a_class()
+    with pytest.raises(OddlError, match="to_linen"):
+        started(model_of(backbone=module(nnx.Rngs(0))))

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import oddl, results, small_config
-from river import base, datasets, evaluate, metrics
 from scipy import stats
 
 import oddl_jax
@@ -126,6 +125,8 @@ def test_arrays_and_what_is_refused(tmp_path):
 
 
 def test_the_estimator_in_river(tmp_path):
+    from river import base, datasets, evaluate, metrics  # the core of the tests runs without river
+
     model = DriftRegressor()
     assert isinstance(model.clone(), base.Regressor) and model.predict_one({"time": 1}) == 0
     assert evaluate.progressive_val_score(datasets.ChickWeights(), model, metrics.MAE()).get() < 15
