@@ -23,7 +23,7 @@ from PIL import Image
 from sklearn.base import clone
 
 from oddl_jax import OddlError, OnlineClassifier, function_encoder, load_encoder
-from oddl_jax.encoders import cache, restore_encoder, text_model
+from oddl_jax.encoders import cache, packing, restore_encoder, text_model
 from oddl_jax.encoders import encoder as encoder_module
 from oddl_jax.encoders.choice import stored_choice
 
@@ -247,10 +247,19 @@ def test_bfloat16_only_rounds_and_a_row_does_not_depend_on_its_batch(bert):
     assert 0 < np.linalg.norm(together - exact) < 0.03 * np.linalg.norm(exact)
 
 
-def test_texts_are_padded_to_few_lengths():
-    padded = [text_model.padded_length(tokens, 500) for tokens in range(1, 501)]
-    assert sorted(set(padded)) == [8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 500]
-    assert all(tokens <= length <= max(8, 1.5 * tokens) for tokens, length in enumerate(padded, 1))
+def test_texts_are_packed_into_few_shapes_and_never_overlap():
+    lengths = [*range(501), *np.random.default_rng(0).integers(3, 30, 500).tolist()]
+    batches = list(packing.pack(lengths, most=500, batch_tokens=512))
+    assert sorted({batch.shape[1] for batch in batches}) == [64, 96, 128, 192, 256, 384, 500]
+    assert sorted(text for batch in batches for text in batch.texts) == list(range(len(lengths)))
+    for batch in batches:
+        uses = np.zeros(batch.shape, int)
+        for text, start in zip(batch.texts, batch.starts, strict=True):
+            sequence, place = divmod(start, batch.shape[1])
+            uses[sequence, place + np.arange(max(lengths[text], 1))] += 1
+        assert uses.max() == 1 and len(batch.texts) <= batch.room
+    short = list(packing.pack(lengths[501:], most=500, batch_tokens=512))
+    assert 512 * len(short) < 1.35 * sum(lengths[501:])
 
 
 def test_empty_and_long_texts_are_counted_and_a_cache_hit_builds_no_network(bert, monkeypatch):

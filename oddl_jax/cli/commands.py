@@ -1,16 +1,14 @@
 """What each command on one run does with its flags."""
 
 import atexit
-import contextlib
 import gc
 import logging
-import os
 from typing import Any
 
 from absl import flags
 
 from oddl_jax.errors import OddlError
-from oddl_jax.files import cache_home, local_path
+from oddl_jax.files import local_path
 from oddl_jax.report.summary import summary_rows
 from oddl_jax.settings.config import Config, as_given
 from oddl_jax.settings.presets import get_config, load_method, resolve_method, with_changes
@@ -41,17 +39,13 @@ def register_own_methods(values: flags.FlagValues) -> None:
 
 
 def start_jax() -> None:
-    """Keeps compiled code between runs, unless the user has chosen a place for it."""
+    """Settings of the whole process, which the library must leave to its caller."""
     # Importing and tracing make many lasting objects. Searching them for garbage adds a second to a run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     import jax
 
     logging.getLogger("absl").setLevel(logging.ERROR)
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError):  # a read-only home only costs time
-            (cache_home() / "compiled").mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(cache_home() / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 

@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 from oddl_jax.core.spec import has_label
 from oddl_jax.errors import OddlError
 
+SHORT = 256
+
 
 class Batch(NamedTuple):
     """B consecutive rows of a stream, as a learner receives them.
@@ -42,6 +44,11 @@ class WeightedRows(NamedTuple):
     def by_class(self, classes: int) -> np.ndarray:
         """(classes,) the total weight of each."""
         return np.bincount(self.y, self.weights, classes)
+
+    def trimmed(self) -> "WeightedRows":
+        """Only the first `SHORT` rows, if the rest are padding. That is less work, and only one more shape."""
+        rows = jax.device_get(self)
+        return self if rows.weights[SHORT:].any() else rows.take(slice(SHORT))
 
     def in_chunks(self, length: int) -> list["WeightedRows"]:
         """The last is padded to `length` too."""

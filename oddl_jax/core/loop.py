@@ -13,8 +13,7 @@ from oddl_jax.core.delay import predict_then_learn_late
 from oddl_jax.core.learner import Info, Learner, State, no_growth
 from oddl_jax.core.prequential import Step, predict_then_learn, unless_unlabelled
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels import devices, trees
-from oddl_jax.kernels.quick_jit import quick_jit
+from oddl_jax.kernels import compiling, devices, trees
 from oddl_jax.networks.convolution import is_slow_in_a_loop
 
 
@@ -25,7 +24,6 @@ class Stepping(NamedTuple):
     prequential: bool = False  # predict each batch before learning it
     skips: bool = False  # some batch may have no row to learn
     delay: int = 0  # of the labels, in rows. With one, the live state is a `Delayed`
-    quick_compile: bool = False
 
 
 def _step_function(stepping: Stepping, state: State) -> Step:
@@ -81,17 +79,14 @@ def _chunk(
     return devices.gathered((carry.live, carry.reached, carry.infos))
 
 
-run_chunk = jax.jit(_chunk, static_argnums=0, donate_argnums=1)
-_run_quickly_compiled = quick_jit(_chunk, static_argnums=0, donate_argnums=1)
+run_chunk = compiling.jit(_chunk, static_argnums=0, donate_argnums=1)
 _run_small_chunk = devices.jit_as_one_kernel(_chunk)
 
 
 def advance(stepping: Stepping, state: State, batches: Batch, start: int, stop: int) -> tuple[State, Info]:
     """One call of `run_chunk`, which donates `state.live`. The `Info` is on the host, for the steps taken."""
     rest = state._replace(live=None) if stepping.prequential else State(None)
-    run = _run_quickly_compiled if stepping.quick_compile else run_chunk
-    if stepping.learner.forecasting:
-        run = _run_small_chunk
+    run = _run_small_chunk if stepping.learner.forecasting else run_chunk
     live, reached, infos = run(stepping, state.live, rest, batches, np.int32(start), np.int32(stop))
     reached, infos = jax.device_get((reached, infos))
     return state._replace(live=live), trees.take(infos, slice(start, reached))

@@ -60,8 +60,10 @@ class TokenInputs:
     def features(self, variables: Parameters, inputs: Array) -> Array:
         """One block (R, K, size) -> (R, K, F)."""
         ids = inputs.reshape(-1, self.size).astype(jnp.int32)
-        packed = self.block_capacity(inputs.shape[1])
-        pooled = self._module.apply(variables, jnp.maximum(ids - 1, 0), (ids > 0).sum(1), packed)
+        lengths = (ids > 0).sum(1)
+        one_sequence = 1, self.block_capacity(inputs.shape[1])
+        starts = lengths.cumsum() - lengths
+        pooled = self._module.apply(variables, jnp.maximum(ids - 1, 0), lengths, starts, one_sequence)
         return pooled[:, : self.model.size].reshape(*inputs.shape[:2], -1)
 
 

@@ -10,6 +10,7 @@ from oddl_jax.encoders.encoder import CacheChoice, Encoder, digest
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.encoders.sentence_settings import MODEL_FILE
 from oddl_jax.errors import OddlError
+from oddl_jax.kernels.compiling import keep_compiled_code
 
 REQUIRED_PACKAGES = ("huggingface_hub", "safetensors", "tokenizers")
 # Version 1 is the basic reading of `sentence_settings`. A model that the full reading leaves as it is stays at 1.
@@ -41,6 +42,7 @@ class PretrainedEncoder(Encoder):
             raise OddlError(f"an encoder's precision is auto, {' or '.join(transformer.PRECISIONS)}, not {precision!r}")
         request = request._replace(precision=precision)
 
+        keep_compiled_code()
         files = ModelFiles(request.name, request.revision)
         model = _model(files, request, basic=True)
         self._version_1_digests = _digests_of_version_1(files, request.crop)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from oddl_jax.encoders import sentence_settings
+from oddl_jax.encoders import packing, sentence_settings
 from oddl_jax.encoders.encoder import Computed
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.encoders.text_network import TextTransformer
@@ -19,7 +19,6 @@ from oddl_jax.errors import OddlError
 
 CPU_BATCH_TOKENS = 512
 ACCELERATOR_BATCH_TOKENS = 16384
-SHORTEST_PADDED = 8
 TOKENIZED_AT_ONCE = 64
 MOST_CHARACTERS_PER_TOKEN = 100  # a tokenizer reads a whole text before it truncates, however long
 
@@ -81,13 +80,6 @@ class Tokens(NamedTuple):
     truncated: bool
 
 
-def padded_length(tokens: int, most: int) -> int:
-    """The next of 8, 12, 16, 24, 32, 48, ...: few shapes to compile, and at most a third of padding."""
-    power = max(SHORTEST_PADDED, 1 << (tokens - 1).bit_length())
-    between = power * 3 // 4
-    return min(between if max(tokens, SHORTEST_PADDED) <= between else power, most)
-
-
 class TextModel:
     kind = "text"
 
@@ -125,31 +117,25 @@ class TextModel:
         pooled_size = layout.width * len(self.settings.poolings)
         self.size = min(pooled_size, self.settings.most_features or pooled_size)
         self._loading = threading.Lock()
-        self._apply = jax.jit(self.module.apply)
+        self._apply = jax.jit(self.module.apply, static_argnums=4)
 
     def compute(self, texts: list[str]) -> Iterator[Computed]:
-        """A text's own length decides the shape of its batch, so its features do not depend on the other texts."""
         tokens = list(self.tokenize(texts, self.settings.max_tokens))
-        by_length: dict[int, list[int]] = {}
-        for position, text in enumerate(tokens):
-            by_length.setdefault(padded_length(len(text.ids), self.settings.max_tokens), []).append(position)
         batch_tokens = CPU_BATCH_TOKENS if jax.default_backend() == "cpu" else ACCELERATOR_BATCH_TOKENS
-        for length, positions in by_length.items():
-            batch_size = max(1, batch_tokens // length)
-            for start in range(0, len(positions), batch_size):
-                chosen = positions[start : start + batch_size]
-                batch = [tokens[position] for position in chosen]
-                yield Computed(chosen, self._features(batch, batch_size, length), [text.truncated for text in batch])
+        for batch in packing.pack([len(text.ids) for text in tokens], self.settings.max_tokens, batch_tokens):
+            chosen = [tokens[text] for text in batch.texts]
+            yield Computed(batch.texts, self._features(chosen, batch), [text.truncated for text in chosen])
 
-    def _features(self, batch: list[Tokens], batch_size: int, length: int) -> np.ndarray:
-        ids = np.zeros((batch_size, length), np.int32)
-        lengths = np.ones(batch_size, np.int32)
-        for row, text in enumerate(batch):
+    def _features(self, texts: list[Tokens], batch: packing.Packing) -> np.ndarray:
+        ids = np.zeros((batch.room, batch.shape[1]), np.int32)
+        lengths, starts = np.zeros((2, batch.room), np.int32)
+        starts[: len(texts)] = batch.starts
+        for row, text in enumerate(texts):
             ids[row, : len(text.ids)] = text.ids
-            lengths[row] = len(text.ids)
+            lengths[row] = max(len(text.ids), 1)
         with self._loading:  # or each thread would load weights of its own
             variables = self.variables
-        return np.asarray(self._apply(variables, ids, lengths))[: len(batch), : self.size]
+        return np.asarray(self._apply(variables, ids, lengths, starts, batch.shape))[: len(texts), : self.size]
 
     def tokenize(self, texts: list[str], most: int) -> Iterator[Tokens]:
         """At most `most` tokens of each text, which must not exceed the model's own limit."""

@@ -1,7 +1,6 @@
 """The BERT family as one Flax module, with the poolings of sentence-transformers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ FARTHEST_BUCKETED = 128
 
 # From tokens (N, T, width) and a mask (N, T, 1) to (N, width).
 POOLINGS: dict[str, Callable[[Array, Array], Array]] = {
-    "cls": lambda tokens, mask: jnp.take_along_axis(tokens, mask.argmax(1, keepdims=True), 1)[:, 0],
+    "cls": lambda tokens, mask: tokens[:, 0],
     "max": lambda tokens, mask: jnp.where(mask, tokens, -jnp.inf).max(1),
     "mean": lambda tokens, mask: tokens.sum(1, where=mask) / mask.sum(1),
     "mean_sqrt_len_tokens": lambda tokens, mask: tokens.sum(1, where=mask) / jnp.sqrt(mask.sum(1)),
@@ -33,32 +32,17 @@ def _relative_buckets(length: int) -> np.ndarray:
     return np.where(distances < exact, distances, shared) + per_direction * (offsets > 0)
 
 
-class _Sequences(NamedTuple):
-    """N texts as S sequences of T tokens. S is N, or 1 if they are packed."""
+def _sequences(ids: Array, places: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
+    """For each token of (S, T) sequences: its id, its position in its text, and its text's number, or −1 for padding.
 
-    ids: Array  # (S, T)
-    positions: Array  # (T,) each token's place in its text
-    attends: Array  # broadcasts to (S, heads, T, T)
-    of_text: Array  # (N, T) which tokens are each text's
+    `places` (N, L) says where each of `ids` goes, counting through the sequences. One beyond them is left out.
+    """
+    texts, positions = jnp.indices(ids.shape)
 
+    def placed(values: Array, padding: int) -> Array:
+        return jnp.full(shape[0] * shape[1], padding).at[places].set(values, mode="drop").reshape(shape)
 
-def _padded(ids: Array, lengths: Array) -> _Sequences:
-    positions = jnp.arange(ids.shape[1])
-    mask = positions < lengths[:, None]
-    return _Sequences(ids, positions, mask[:, None, None, :], mask)
-
-
-def _packed(ids: Array, lengths: Array, tokens: int) -> _Sequences:
-    places = jnp.arange(tokens)
-    ends = jnp.cumsum(lengths)
-    texts = (places[:, None] >= ends).sum(1)  # N for the padding at the end
-    is_used = texts < len(lengths)
-    rows = jnp.where(is_used, texts, 0)
-    positions = jnp.where(is_used, places - (ends - lengths)[rows], 0)
-    of_text = texts == jnp.arange(len(lengths))[:, None]
-    # A text without tokens is given the first one, since pooling over none would put NaN into the gradient.
-    of_text = jnp.where(lengths[:, None] > 0, of_text, places == 0)
-    return _Sequences(ids[rows, positions][None], positions, (texts[:, None] == texts)[None, None], of_text)
+    return placed(ids, 0), placed(positions, 0), placed(texts, -1)
 
 
 class TextTransformer(nn.Module):
@@ -70,27 +54,36 @@ class TextTransformer(nn.Module):
     unit_length: bool
 
     @nn.compact
-    def __call__(self, ids: Array, lengths: Array, packed: int = 0) -> Array:
-        """Token ids (N, T), of which the first `lengths` (N,) count -> (N, width × poolings).
+    def __call__(
+        self, ids: Array, lengths: Array, starts: Array | None = None, shape: tuple[int, int] | None = None
+    ) -> Array:
+        """Token ids (N, L), of which the first `lengths` (N,) count -> (N, width × poolings).
 
-        With `packed`, the texts run as one sequence of that many tokens, so that no work is spent on the padding of
-        each. They must fit. A text may then have no tokens, and its features mean nothing.
+        By default each text is a sequence of its own. With `starts` (N,), the texts are packed into `shape`, S
+        sequences of T tokens, so that no work is spent on the padding of each. A text begins at its start, counting
+        through the sequences, and must end in the same one. The features of a text without tokens mean nothing.
         """
+        count, length = ids.shape
+        shape = shape or (count, length)
+        starts = jnp.arange(count) * length if starts is None else starts
+        places = starts[:, None] + jnp.arange(length)
+        is_token = jnp.arange(length) < lengths[:, None]
+        ids, in_text, texts = _sequences(ids, jnp.where(is_token, places, shape[0] * shape[1]), shape)
+
         layout = self.layout
         initialiser = nn.initializers.normal(0.02)
         words = self.param("words", initialiser, (self.vocabulary, layout.width))
         positions = self.param("position_table", initialiser, (self.positions, layout.width))
-        sequences = _packed(ids, lengths, packed) if packed else _padded(ids, lengths)
-        tokens = layer_norm(layout, "norm")(words[sequences.ids] + positions[sequences.positions])
+        tokens = layer_norm(layout, "norm")(words[ids] + positions[in_text])
 
-        bias = jnp.where(sequences.attends, 0.0, -1e30)
+        bias = jnp.where(texts[:, None, :, None] == texts[:, None, None, :], 0.0, -1e30)
         if self.relative_attention:
             by_bucket = self.param("relative_bias", initialiser, (RELATIVE_BUCKETS, layout.heads))
             bias += by_bucket[_relative_buckets(tokens.shape[1])].transpose(2, 0, 1)
         tokens = run_layers(layout, tokens, bias)
 
-        mask = sequences.of_text
-        tokens = jnp.broadcast_to(tokens, (*mask.shape, layout.width))
+        tokens = tokens.reshape(-1, layout.width).at[places].get(mode="clip")
+        mask = is_token.at[:, 0].set(True)  # pooling over no tokens would put NaN into the gradient
         pooled = jnp.concatenate([POOLINGS[pooling](tokens, mask[..., None]) for pooling in self.poolings], 1)
         if self.unit_length:
             return pooled / jnp.maximum(jnp.linalg.norm(pooled, axis=1, keepdims=True), 1e-12)

@@ -49,7 +49,7 @@ class Weights:
 
     def placed(self, parameters: Parameters, module: nn.Module, *example: np.ndarray) -> Parameters:
         """The module's variables on the device, in its types. Any `parameters["layers"]` is a list, to be stacked."""
-        expected = jax.eval_shape(module.init, jax.random.key(0), *example)["params"]
+        expected = jax.eval_shape(lambda: module.init(jax.random.key(0), *example))["params"]
         if "layers" in parameters:
             parameters = parameters | {"layers": jax.tree.map(lambda *layers: np.stack(layers), *parameters["layers"])}
 

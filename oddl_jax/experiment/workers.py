@@ -15,6 +15,7 @@ from unittest import mock
 import jax
 
 from oddl_jax.errors import OddlError, warn
+from oddl_jax.kernels.compiling import keep_compiled_code
 
 RETRIES = 5  # of a task whose worker dies
 TASKS_AHEAD = 2  # for each worker, so that none waits for the next
@@ -31,6 +32,7 @@ _LOCAL_ENVIRONMENT = {
 def local_ray(cpus: int) -> Iterator[Any]:
     """Runs a private Ray that contacts no other machine, and yields its context."""
     environment = dict(_LOCAL_ENVIRONMENT)
+    keep_compiled_code()
     if cache := jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         environment |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
     with contextlib.ExitStack() as held:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.core import memory
-from oddl_jax.core.batch import Batch, WeightedRows
+from oddl_jax.core.batch import SHORT, Batch, WeightedRows
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.gate import class_sample, held_rows
@@ -154,9 +154,9 @@ class Gate:
         if sample is not None:
             random = np.random.default_rng([*trees.to_host(state.key), int(counts.sum())])
             sample = class_sample.offer(sample, new_rows, random.random(len(new_rows.y), np.float32))
-        arriving = new_rows.in_chunks(self.capacity)
         extractor = state.extractor
         is_fitted = has_features(state)
+        arriving = new_rows.in_chunks(self.capacity if is_fitted or len(new_rows.y) > SHORT else SHORT)
         if sample is None or not self.features.rescales:
             if not is_fitted:
                 extractor = self._fit(state.key, rows)
@@ -234,7 +234,7 @@ class Gate:
         state = self.absorb(state)
         if not calibrated or state.sample is None:
             return self.solve(state)[0]
-        rows = class_sample.fair_share(state.sample, CALIBRATION_ROWS)
+        rows = class_sample.fair_share(state.sample, CALIBRATION_ROWS).trimmed()
         readout, scores = self.solve(state, rows)
         assert scores is not None
         fitted = self._calibrate(GATE_WEIGHT * scores, readout.solution.counts, rows.y, rows.weights)

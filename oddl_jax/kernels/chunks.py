@@ -8,8 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from oddl_jax.kernels import devices
-from oddl_jax.kernels.quick_jit import quick_jit
+from oddl_jax.kernels import compiling, devices
 
 CHUNK = 200
 FEW_ROWS = 8
@@ -36,13 +35,9 @@ def _apply(function: Callable[[Any, Array], Any], weights: Any, x: Array) -> Any
     return devices.gathered(function(weights, devices.spread(x)))
 
 
-_compiled = jax.jit(_apply, static_argnums=0)
-_compiled_quickly = quick_jit(_apply, static_argnums=0)
+_compiled = compiling.jit(_apply, static_argnums=0)
 
 
-def apply_in_chunks(
-    function: Callable[[Any, Array], Any], weights: Any, x: np.ndarray, size: int = CHUNK, quick_compile: bool = False
-) -> Any:
+def apply_in_chunks(function: Callable[[Any, Array], Any], weights: Any, x: np.ndarray, size: int = CHUNK) -> Any:
     """`function(weights, x)`, compiled once for each function, with its rows shared among the devices."""
-    apply = _compiled_quickly if quick_compile else _compiled
-    return in_chunks(functools.partial(apply, function, weights), x, size)
+    return in_chunks(functools.partial(_compiled, function, weights), x, size)

@@ -11,6 +11,8 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import PartitionSpec
 
+from oddl_jax.kernels import compiling
+
 AXIS = "devices"
 NOT_ONE_KERNEL: set[tuple[Callable, Any]] = set()  # the functions and static arguments that XLA has refused
 Result = TypeVar("Result")
@@ -63,14 +65,6 @@ def jit_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
     return call
 
 
-def call_once(function: Callable[..., Result], *arguments: Any) -> Result:
-    """Calls `function`. If it is jitted for a CPU, without optimising it, which would cost far more than it saves."""
-    if on_accelerator() or not isinstance(function, jax.stages.Wrapped):
-        return function(*arguments)
-    options: dict[str, Any] = {"xla_backend_optimization_level": 0}
-    return function.lower(*arguments).compile(options)(*arguments)
-
-
 def device_count() -> int:
     """Devices in the mesh now in force; 1 without a mesh."""
     return jax.sharding.get_abstract_mesh().shape.get(AXIS, 1)
@@ -93,9 +87,9 @@ def gathered(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec())
 
 
-def jit_gathered(function: Callable[..., Any], jit: Callable[..., Any] = jax.jit) -> Callable[..., Any]:
-    """`jit`, for results that go into a state or to the host."""
-    return jit(functools.wraps(function)(lambda *arguments: gathered(function(*arguments))))
+def jit_gathered(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiling.jit`, for results that go into a state or to the host."""
+    return compiling.jit(functools.wraps(function)(lambda *arguments: gathered(function(*arguments))))
 
 
 def on_each_share(function: Callable[[Array], Array], rows: Array) -> Array:

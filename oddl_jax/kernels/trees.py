@@ -54,9 +54,8 @@ def to_host(leaf: Any) -> np.ndarray:
 
 def to_device(array: np.ndarray, like: Any) -> Array:
     """The inverse of `to_host`. `like` is a leaf of the same kind, or its `ShapeDtypeStruct`."""
-    if is_key(like):
-        return jax.random.wrap_key_data(jnp.array(array), impl=_key_implementation(like))
-    return jnp.array(array)
+    placed = jax.device_put(array, may_alias=False)  # jnp.array would compile a program for each shape
+    return jax.random.wrap_key_data(placed, impl=_key_implementation(like)) if is_key(like) else placed
 
 
 def _key_implementation(like: Any) -> Any:

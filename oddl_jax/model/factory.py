@@ -5,6 +5,7 @@ import functools
 from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
+from oddl_jax.kernels.compiling import keep_compiled_code
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import Method, find_method
 
@@ -19,6 +20,7 @@ def make_learner(config: Config, spec: Spec) -> Learner:
     Returns:
       The learner. Its randomness comes from the key given to `init`, not from `config.seed`.
     """
+    keep_compiled_code()
     method = find_method(config.method)
     build = _call_built_in_factory if method.built_in else call_factory
     return build(method, config.override({"seed": 0}), spec)

@@ -10,6 +10,7 @@ from oddl_jax.core.learner import Learner, Prediction, State
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.experts.scoring import ExpertScorer
+from oddl_jax.kernels import compiling
 from oddl_jax.kernels.chunks import CHUNK, apply_in_chunks, size_for
 from oddl_jax.model.novelty import novelty_of, novelty_threshold
 from oddl_jax.model.trainer import Progress, Trainer
@@ -72,7 +73,9 @@ class Predictor:
             self._earlier = None
             if updated is not None:
                 return learner, updated
-        return self.learner, self.learner.readout(self._flushed[0].with_every_label().state)
+        state = self._flushed[0].with_every_label().state
+        with compiling.quickly(self._trainer.compiles_quickly()):
+            return self.learner, self.learner.readout(state)
 
     @property
     def readout(self) -> Any:
@@ -103,9 +106,12 @@ class Predictor:
     def predict(self, x: np.ndarray, chunk: int = CHUNK) -> Prediction:
         config = self._trainer.config
         learner, readout = self._learner_and_readout
+        is_quick = config.run.quick_compile
         if learner.updating and self._trainer.spec.size >= WIDE_ROW:
             chunk = min(chunk, size_for(len(x)))
-        prediction = apply_in_chunks(learner.predict, readout, x, chunk, config.run.quick_compile)
+            is_quick = self._trainer.compiles_quickly(len(x))
+        with compiling.quickly(is_quick):
+            prediction = apply_in_chunks(learner.predict, readout, x, chunk)
         if not np.isfinite(prediction.outputs).all():
             raise OddlError(f"{config.method} gave a prediction that is NaN or infinite. Look for extreme values in X")
         return prediction

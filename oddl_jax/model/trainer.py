@@ -10,12 +10,12 @@ import jax
 import numpy as np
 
 from oddl_jax.core import loop
-from oddl_jax.core.batch import Batch, WeightedRows, make_batches
+from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
 from oddl_jax.core.spec import Spec, has_label
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels import devices, trees
+from oddl_jax.kernels import compiling, trees
 from oddl_jax.model import resizing
 from oddl_jax.model.factory import make_learner
 from oddl_jax.settings.config import Config
@@ -86,7 +86,7 @@ class Trainer:
     def start(cls, config: Config, spec: Spec, learner: Learner | None = None) -> "Trainer":
         """`learner` is that of the config and the spec, if it has been made already."""
         learner = learner or make_learner(config, spec)
-        state = devices.call_once(learner.init, jax.random.PRNGKey(config.seed))
+        state = compiling.call_once(learner.init, jax.random.PRNGKey(config.seed))
         if not isinstance(state, State):
             raise OddlError(f"the init of {config.method} must return a State, not {type(state).__name__}")
         queue = new_queue(config, spec, learner)
@@ -118,6 +118,11 @@ class Trainer:
     @property
     def state_bytes(self) -> int:
         return sum(leaf.nbytes for leaf in jax.tree.leaves((self.state, self.waiting, self.queue)))
+
+    def compiles_quickly(self, rows: int = 0) -> bool:
+        """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
+        is_small = self.samples_seen + rows <= SHORT and not self.spec.is_image
+        return self.config.run.quick_compile or (is_small and self.learner.updating is not None)
 
     def learn(self, x: np.ndarray, y: np.ndarray) -> Iterator[Progress]:
         """Learns the rows in order. At each yield, `samples_seen` and the state agree and can be saved.
@@ -200,7 +205,8 @@ class Trainer:
         batches = jax.device_put(batches)
         start = 0
         while start < stop:
-            infos = self._advance(stepping, batches, start, stop)
+            with compiling.quickly(self.compiles_quickly(len(y))):
+                infos = self._advance(stepping, batches, start, stop)
             reached = start + len(infos.signal)
             self._check_finite(infos)
             rows = slice(start * self.batch_size, reached * self.batch_size)
@@ -211,7 +217,8 @@ class Trainer:
             self.learned += len(labels)
             notes: dict[str, Any] = {}
             if may_grow and infos.signal[-1]:
-                self.state, notes = loop.grow(self.learner, self.state)
+                with compiling.quickly(self.config.run.quick_compile):
+                    self.state, notes = loop.grow(self.learner, self.state)
             if notes.get("event") == "expansion":
                 self.expansions.append(self.learned)
             stepped = infos.metrics.pop("rows_learned") > 0 if stepping.delay else has_rows[start:reached]
@@ -221,7 +228,7 @@ class Trainer:
             start = reached
 
     def _stepping(self, has_idle_batches: bool) -> loop.Stepping:
-        stepping = loop.Stepping(self.learner, quick_compile=self.config.run.quick_compile)
+        stepping = loop.Stepping(self.learner)
         if self.queue is not None:
             return stepping._replace(prequential=True, delay=self.config.stream.label_delay)
         skips = has_idle_batches and not self.learner.forecasting

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 
-import jax
-
 from oddl_jax.core.learner import Learner, Unused
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.experts.factories import expert_model, unused_settings
 from oddl_jax.experts.model import ExpertModel
-from oddl_jax.kernels.quick_jit import quick_jit
 from oddl_jax.methods.oddl import discrepancy_rules, initialisers, policies
 from oddl_jax.methods.oddl.contracts import Initialiser, MemoryPolicy, Parts
 from oddl_jax.methods.oddl.elbo_router import elbo_router
@@ -40,11 +37,10 @@ def paper_parts(config: Config, model: ExpertModel, variant: str) -> Parts:
 
 def assemble(config: Config, model: ExpertModel, parts: Parts, capacity: int) -> Learner:
     """The mixture with a memory of `capacity` rows."""
-    jit = quick_jit if config.run.quick_compile else jax.jit
     unused = (*unused_settings(model), Unused("mixture.experts mixture.trial_rows", "except on oddl_plus"))
     if not (parts.rule.compares or parts.policy.compares):
         unused += (Unused("mixture.loss", "when mixture.reference is labels"),)
-    return mixture(model, parts, config.mixture, capacity, config.stream.batch_size, jit)._replace(unused=unused)
+    return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)._replace(unused=unused)
 
 
 def build(config: Config, spec: Spec) -> Learner:

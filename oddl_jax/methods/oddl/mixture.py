@@ -1,7 +1,7 @@
 """The growing mixture of experts: Algorithms 1 and 2 of Ye and Bors (2025), over four replaceable parts."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -15,6 +15,7 @@ from oddl_jax.experts import optimisation
 from oddl_jax.experts.model import Expert, ExpertModel
 from oddl_jax.experts.scoring import Experts
 from oddl_jax.kernels import trees
+from oddl_jax.kernels.compiling import jit
 from oddl_jax.kernels.devices import jit_gathered
 from oddl_jax.kernels.discrepancy import most_redundant
 from oddl_jax.kernels.stacks import Stack, map_stack, padded_size, stack
@@ -58,19 +59,12 @@ class _Purpose(enum.IntEnum):
     INITIALISER = 5
 
 
-def mixture(
-    model: ExpertModel,
-    parts: Parts,
-    settings: MixtureSettings,
-    capacity: int,
-    batch_size: int,
-    jit: Callable[..., Any] = jax.jit,
-) -> Learner:
-    """`capacity` is the memory's, in rows. `jit` compiles what runs between the steps."""
+def mixture(model: ExpertModel, parts: Parts, settings: MixtureSettings, capacity: int, batch_size: int) -> Learner:
+    """`capacity` is the memory's, in rows."""
     window = -(-settings.window // batch_size) * batch_size
-    functions = _Mixture(model, parts, settings, capacity, window, jit)
+    functions = _Mixture(model, parts, settings, capacity, window)
     return Learner(
-        init=jit(functions.init),
+        init=jax.jit(functions.init),
         step=functions.step,
         predict=parts.router.predict,
         readout=functions.readout,
@@ -93,9 +87,7 @@ def _place(entries: Sequence[Entry], index: int, entry: Entry) -> tuple[Entry, .
 class _Mixture:
     """Functions that share their settings. Nothing here changes after `__init__`."""
 
-    def __init__(
-        self, model: ExpertModel, parts: Parts, settings: MixtureSettings, capacity: int, window: int, jit: Callable
-    ) -> None:
+    def __init__(self, model: ExpertModel, parts: Parts, settings: MixtureSettings, capacity: int, window: int) -> None:
         self.model = model
         self.parts = parts
         self.settings = settings
@@ -103,11 +95,11 @@ class _Mixture:
         self.window = window
         self.compares = parts.rule.compares or parts.policy.compares
         self.freeze = jit(self._freeze)
-        self.review = jit_gathered(self._review, jit)
-        self.initialise = jit_gathered(self._initialise, jit)
+        self.review = jit_gathered(self._review)
+        self.initialise = jit_gathered(self._initialise)
         self.restart = jit(self._restart)
         self.release = jit(self._release)
-        self.redundant = jit_gathered(self._redundant, jit)
+        self.redundant = jit_gathered(self._redundant)
 
     def init(self, key: Array) -> State[MixtureState]:
         stream_key, weights_key, _ = jax.random.split(key, 3)

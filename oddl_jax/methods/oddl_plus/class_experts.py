@@ -98,7 +98,7 @@ def class_experts(gate: Gate, sample_rows: int, calibrated: bool) -> Learner[Cla
 
     def readout(state: State[ClassExpertsState]) -> Readout:
         live = class_state.absorb(gate, state.live)
-        sample = held_rows.weighted(live.sample)
+        sample = held_rows.weighted(live.sample).trimmed()
         solved, left_out_scores = gate.solve(live.gate, sample)
         fitted = calibrate(live.sums, solved, left_out_scores, sample)
         return fitted._replace(gate=solved, sums=trees.Memo(SolvedSums(live.sums, {})))

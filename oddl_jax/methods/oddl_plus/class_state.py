@@ -14,7 +14,7 @@ from oddl_jax.core.protocols import Editing
 from oddl_jax.gate import class_sample, editing, held_rows
 from oddl_jax.gate.gate import Absorption, Gate, GateState
 from oddl_jax.gate.gate_features import Extractor, GateFeatures
-from oddl_jax.kernels import devices, trees
+from oddl_jax.kernels import compiling, devices, trees
 from oddl_jax.methods.oddl_plus import class_densities
 from oddl_jax.methods.oddl_plus.class_densities import Sums
 
@@ -30,7 +30,7 @@ _add_classes = jax.jit(class_densities.add_classes)
 _after_removal = jax.jit(class_densities.after_removal)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(compiling.jit, static_argnums=0)
 def _accumulate(features: GateFeatures, sums: Sums, extractor: Extractor, rows: WeightedRows) -> Sums:
     x = features.inputs(extractor.filters, rows.x)
     return devices.gathered(class_densities.accumulate(sums, x, rows.y, rows.weights))

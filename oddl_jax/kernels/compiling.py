@@ -1,0 +1,81 @@
+"""Spending less time on compiling: keeping compiled code between runs, and optimising less for short work."""
+
+import contextlib
+import contextvars
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from oddl_jax.files import cache_home
+from oddl_jax.kernels import trees
+
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_is_quick = contextvars.ContextVar("is_quick", default=False)
+
+
+@functools.cache
+def keep_compiled_code() -> None:
+    """Turns on JAX's cache of compiled code, unless the user has set that up or turned it off."""
+    settings = jax.config.values
+    is_chosen = settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]
+    if is_chosen or jax.distributed.is_initialized():  # only the first of several processes would find its code
+        return
+    folder = cache_home() / "compiled"
+    with contextlib.suppress(OSError):  # a read-only home only costs time
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@functools.cache
+def _known_options() -> dict[str, Any]:
+    """XLA's options are no public interface, and a release refuses those that it has dropped."""
+
+    def is_known(name: str) -> bool:
+        try:
+            jax.jit(lambda: ()).lower().compile({name: _QUICK[name]})
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    return {name: _QUICK[name] for name in filter(is_known, _QUICK)}
+
+
+@contextlib.contextmanager
+def quickly(condition: bool = True) -> Iterator[None]:
+    """If the condition holds, functions from `jit` are compiled on a CPU with little optimisation.
+
+    They then compile several times sooner and run more slowly. Results differ in their rounding.
+    """
+    token = _is_quick.set(condition and jax.default_backend() == "cpu")
+    try:
+        yield
+    finally:
+        _is_quick.reset(token)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit(function, **options)`, which `quickly` affects."""
+    as_usual = jax.jit(function, **options)
+
+    @functools.cache
+    def unoptimised() -> Callable[..., Any]:
+        return jax.jit(function, compiler_options=_known_options(), **options)
+
+    def call(*arguments: Any) -> Any:
+        # Only an outermost jit may have compiler options. Inside another, even a constant is traced.
+        is_quick = _is_quick.get() and not trees.is_traced((arguments, jax.device_put(0)))
+        return (unoptimised() if is_quick else as_usual)(*arguments)
+
+    return call
+
+
+def call_once(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`. If it is jitted for a CPU, without optimising it, which would cost far more than it saves."""
+    if jax.default_backend() != "cpu" or not isinstance(function, jax.stages.Wrapped):
+        return function(*arguments)
+    return function.lower(*arguments).compile(_known_options())(*arguments)

@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from oddl_jax import OnlineClassifier
+from oddl_jax.core import batch
+from oddl_jax.kernels import compiling
+
+FIT = "import numpy as np, oddl_jax; oddl_jax.DriftClassifier().learn_many(np.eye(2), [0, 1])"
+
+
+@pytest.mark.core
+def test_quick_compiling_works_inside_other_transformations():
+    square = compiling.jit(jnp.square)
+    three = jnp.float32(3)
+    with compiling.quickly():
+        assert square(three) == jax.jit(lambda: square(three))() == 9
+        assert jax.grad(square)(three) == 6
+
+
+@pytest.mark.core
+def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
+    monkeypatch.setattr(compiling, "_QUICK", {"xla_dropped_long_ago": False, "xla_backend_optimization_level": 1})
+    assert compiling._known_options.__wrapped__() == {"xla_backend_optimization_level": 1}
+
+
+@pytest.mark.parametrize("method", ["ridge", "oddl_plus"])
+def test_a_model_of_few_rows_is_the_same_without_its_padding(method, monkeypatch):
+    y = np.arange(120) % 3
+    x = np.random.default_rng(0).normal(size=(120, 6)) + np.eye(6)[y]
+
+    def probabilities():
+        model = OnlineClassifier(method, settings={"gate.filters": 8}, encoder=lambda rows: rows)
+        return model.fit(x[:90], y[:90]).predict_proba(x[90:])
+
+    trimmed = probabilities()
+    monkeypatch.setattr(batch, "SHORT", 5000)
+    np.testing.assert_allclose(trimmed, probabilities(), atol=1e-3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("chosen", "folders"),
+    [({}, ["oddl_jax"]), ({"JAX_COMPILATION_CACHE_DIR": "own"}, ["own"]), ({"JAX_ENABLE_COMPILATION_CACHE": "0"}, [])],
+)
+def test_the_library_keeps_compiled_code_unless_the_user_has_chosen_otherwise(tmp_path, chosen, folders):
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), **chosen}
+    subprocess.run([sys.executable, "-c", FIT], cwd=tmp_path, env=environment, check=True)
+    assert sorted({entry.relative_to(tmp_path).parts[0] for entry in tmp_path.rglob("*-cache")}) == folders
