@@ -36,9 +36,8 @@ def test_the_saving_is_that_of_two_normal_codes():
     old, new = rng.normal(size=(50_000, 1)), 0.25 + 0.8 * rng.normal(size=(200, 1))
 
     def sums(rows):
-        blocks = np.split(rows, len(rows) // BLOCK_ROWS)
-        previous = [None, *(block.mean(0) for block in blocks)]
-        return Sums(*sum(block_sums(np.ones((BLOCK_ROWS, 1)), *pair) for pair in zip(blocks, previous, strict=False)))
+        blocks = rows.reshape(-1, BLOCK_ROWS, 1)
+        return Sums(*block_sums(np.ones_like(blocks), blocks, None).sum(0))
 
     nats = (np.square(new - old.mean()) - np.square(new - new.mean())).sum() / (2 * old.var())
     assert savings(sums(old), sums(new), np.ones(1), np.zeros(1, bool)) == pytest.approx(nats / np.log(2), rel=0.1)

@@ -27,7 +27,8 @@ def test_the_compiled_walk_ends_where_scikit_learn_does_at_any_scale_and_with_ga
     fit = DecisionTreeClassifier.fit
     monkeypatch.setattr(DecisionTreeClassifier, "fit", lambda tree, *a, **k: fitted.append(tree) or fit(tree, *a, **k))
     scaled = tree_fitting.scaled(x)
-    splits, outputs = tree_fitting.fit_tree(scaled, y, Targets(6), leaf_rows=2, seed=0)
+    plan = tree_fitting.TreePlan(len(y), leaf_rows=2, seed=0)
+    [(splits, outputs)] = tree_fitting.fit_trees(scaled, y, Targets(6), [plan])
     leaves = leaves_of(splits, x)
     np.testing.assert_array_equal(leaves, fitted[0].apply(scaled.scores))
     np.testing.assert_allclose(outputs[leaves, 1:].sum(1), 1, rtol=1e-5)

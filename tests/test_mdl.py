@@ -5,11 +5,12 @@ import pytest
 from helpers import feed, small_config, start
 from scipy import stats
 
-from oddl_jax import OddlError, solve_analogies
+from oddl_jax import DriftClassifier, OddlError, solve_analogies
 from oddl_jax.data.benchmarks.drift_sets import GENERATORS
+from oddl_jax.kernels import devices
 from oddl_jax.methods.mdl import letter_rules, probabilistic, prototypes
 from oddl_jax.methods.mdl.family import PRECISION, real_bits
-from oddl_jax.methods.mdl_mixture import members, neighbours
+from oddl_jax.methods.mdl_mixture import class_members, members, neighbours
 from oddl_jax.metrics.prequential_scores import prequential_metrics
 from oddl_jax.parts import Batch
 
@@ -204,3 +205,29 @@ def test_words_are_checked_and_the_word_code_obeys_kraft():
         solve_analogies([("aB1", "x")])
     words = ["", *letter_rules.ALPHABET, *(a + b for a in letter_rules.ALPHABET for b in letter_rules.ALPHABET)]
     assert sum(2 ** -letter_rules.word_bits(letter_rules.Rule(), word) for word in words) <= 1
+
+
+@pytest.mark.parametrize("on_accelerator", [False, True])
+def test_with_many_classes_the_largest_change_of_each_bucket_is_made(on_accelerator, monkeypatch):
+    monkeypatch.setattr(devices, "on_accelerator", lambda: on_accelerator)
+    rng = np.random.default_rng(0)
+    weights, changes, u = rng.normal(size=(2, 150, 3)), rng.normal(size=(2, 150)), rng.normal(size=3)
+    expected = weights.copy()
+    for model, bucket in np.ndindex(2, 64):
+        number = max(range(bucket, 150, 64), key=lambda number: abs(changes[model, number]))
+        expected[model, number] += changes[model, number] * u
+    stepped = class_members._step_worst_classes(*map(jnp.asarray, (weights, changes, u)))
+    np.testing.assert_allclose(stepped, expected, atol=1e-5)
+
+
+@pytest.mark.long
+def test_room_that_is_made_ahead_for_later_classes_changes_no_prediction():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.integers(0, 4, 60), rng.integers(0, 90, 400))
+    x = rng.normal(size=(90, 8))[y] + 0.1 * rng.normal(size=(len(y), 8))
+    at_once, in_turn = (DriftClassifier(settings={"mdl.trees": False}) for _ in range(2))
+    at_once.learn_many(x[:400], y[:400])
+    for rows in (slice(60), slice(60, 400)):
+        in_turn.learn_many(x[rows], y[rows])
+    np.testing.assert_allclose(at_once.predict_proba_many(x[400:]), in_turn.predict_proba_many(x[400:]), atol=2e-3)
+    assert np.mean(at_once.predict_many(x[400:]) == y[400:]) > 0.85

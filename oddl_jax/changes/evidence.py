@@ -26,20 +26,29 @@ class Sums(NamedTuple):
 
 
 def block_sums(left: np.ndarray, right: np.ndarray, previous_mean: np.ndarray | None) -> np.ndarray:
-    """(6, L × R), in the order of `Sums`: of the products of each of left (N, L) with each of right (N, R)."""
-    rows = len(left)
-    mean = (left.T @ right).ravel() / rows
-    square = (np.square(left).T @ np.square(right)).ravel() / rows
-    row_product = ((left[1:] * left[:-1]).T @ (right[1:] * right[:-1])).ravel() / (rows - 1)
-    step = mean - (mean if previous_mean is None else previous_mean)
-    return np.array([np.ones_like(mean), mean, square, row_product, mean * mean, step * step])
+    """(B, 6, L × R), in the order of `Sums`: of the products of each of left (B, N, L) with each of right (B, N, R).
+
+    The B blocks follow one another, and `previous_mean` is that of the block before them.
+    """
+
+    def mean_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        return (left.swapaxes(1, 2) @ right).reshape(len(left), -1) / left.shape[1]
+
+    mean = mean_products(left, right)
+    square = mean_products(np.square(left), np.square(right))
+    row_product = mean_products(left[:, 1:] * left[:, :-1], right[:, 1:] * right[:, :-1])
+    step = mean - np.vstack([mean[0] if previous_mean is None else previous_mean, mean[:-1]])
+    return np.stack([np.ones_like(mean), mean, square, row_product, mean * mean, step * step], 1)
 
 
-def follow_overdispersion(overdispersion: np.ndarray, block: Sums, previous: Sums) -> np.ndarray:
-    """(S,): a moving average of how far block means jump, where independent rows give 1. One jump counts for little."""
-    variances = block.square - block.block_square + previous.square - previous.block_square
-    jump = block.block_step * BLOCK_ROWS / np.maximum(variances, 2 * LEAST_VARIANCE)
-    return overdispersion + OVERDISPERSION_RATE * (np.minimum(jump, LONGEST_JUMP) - overdispersion)
+def follow_overdispersion(overdispersion: np.ndarray, blocks: Sums, previous: Sums) -> np.ndarray:
+    """(B, S), after each of B blocks: a moving average of how far block means jump, where independent rows give 1."""
+    variances = blocks.square - blocks.block_square + previous.square - previous.block_square
+    jumps = blocks.block_step * BLOCK_ROWS / np.maximum(variances, 2 * LEAST_VARIANCE)
+    averages = np.empty_like(jumps)
+    for block, jump in enumerate(np.minimum(jumps, LONGEST_JUMP)):  # so that one jump counts for little
+        averages[block] = overdispersion = overdispersion + OVERDISPERSION_RATE * (jump - overdispersion)
+    return averages
 
 
 def savings(reference: Sums, window: Sums, overdispersion: np.ndarray, is_loss: np.ndarray) -> np.ndarray:

@@ -81,13 +81,17 @@ class Monitor:
             values = _stacked(self.waiting[kind], values)
         held = len(values) - len(rows)
         whole = len(values) // BLOCK_ROWS * BLOCK_ROWS
-        for end in range(BLOCK_ROWS, whole + 1, BLOCK_ROWS):
-            row = int(rows[end - held - 1])
-            block = values[end - BLOCK_ROWS : end].astype(float)
+        blocks = values[:whole].astype(float).reshape(-1, BLOCK_ROWS, values.shape[1])
+        last_rows = rows[BLOCK_ROWS - held - 1 :: BLOCK_ROWS]
+        done = 0
+        while done < len(blocks):
             if kind == "rare":
-                self._watch_rare_classes(block, row)
+                self._watch_rare_classes(blocks[done], int(last_rows[done]))
+                done += 1
             else:
-                self._note(kind, row, self.watchers[kind].watch(block, row))
+                taken, finding = self.watchers[kind].watch(blocks[done:], last_rows[done:])
+                done += taken
+                self._note(kind, int(last_rows[done - 1]), finding)
         self.waiting[kind] = values[whole:].copy()
 
     def _watch_rare_classes(self, block: np.ndarray, row: int) -> None:

@@ -43,12 +43,12 @@ def label_columns(y: np.ndarray) -> np.ndarray:
 def factors(rows: np.ndarray, scale: Scale, features: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows hold `features` inputs, then perhaps a loss and `label_columns`. The statistics are the products of:
 
-    (N, 1 + L): one, and the label's columns;
-    (N, 3 × features + 2): each feature's level, spread and absence; one; and the loss, or zero.
+    (..., 1 + L): one, and the label's columns;
+    (..., 3 × features + 2): each feature's level, spread and absence; one; and the loss, or zero.
     """
     scores = _scores(rows, scale.centre, scale.unit)
-    x = scores[:, :features]
-    ones = np.ones((len(rows), 1))
-    loss = scores[:, features : features + 1] if rows.shape[1] > features else 0 * ones
-    of_features = [x, np.abs(x) - scale.usual_distance[:features], np.isnan(rows[:, :features])]
-    return np.concatenate([ones, scores[:, features + 1 :]], 1), np.concatenate([*of_features, ones, loss], 1)
+    x = scores[..., :features]
+    ones = np.ones_like(scores[..., :1])
+    loss = scores[..., features : features + 1] if rows.shape[-1] > features else 0 * ones
+    of_features = [x, np.abs(x) - scale.usual_distance[:features], np.isnan(rows[..., :features])]
+    return np.concatenate([ones, scores[..., features + 1 :]], -1), np.concatenate([*of_features, ones, loss], -1)

@@ -5,6 +5,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, follow_overdispersion, savings
 from oddl_jax.changes.statistics import PER_FEATURE, Scale, factors, scale_of
@@ -17,6 +18,7 @@ FADING = 0.98  # a block
 CONCEPTS_KEPT = 8
 LIKENESS_BITS = 3.0
 FEATURES_NAMED = 5
+FEATURES_AT_ONCE = 160  # times blocks. More would not fit a processor's cache
 LEAST_FEATURE_BITS = 6.0
 _IN_WINDOW = (np.arange(WINDOWS[-1]) < np.array(WINDOWS)[:, None]).astype(float)
 
@@ -40,8 +42,16 @@ class Return(NamedTuple):
     first_row: int
 
 
+class History(NamedTuple):
+    """These fields of a `Watcher` after each of several blocks, on a leading axis."""
+
+    recent: np.ndarray
+    older: np.ndarray
+    overdispersion: np.ndarray
+
+
 class Evidence(NamedTuple):
-    """Bits, with leading axes of windows."""
+    """Bits, with leading axes of blocks and windows."""
 
     inputs: np.ndarray  # (..., features)
     rule: np.ndarray  # (..., features + 1): by feature, and last of the label alone
@@ -61,67 +71,94 @@ class Watcher:
     overdispersion: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(1))  # kept across changes
     concepts: list[Concept] = dataclasses.field(default_factory=list)
 
-    def watch(self, block: np.ndarray, row: int) -> Change | Return | None:
-        """`row` is the number of the block's last."""
-        if self.scale is None or self.opening is not None:
-            self.opening = block if self.opening is None else np.concatenate([self.opening, block])
+    def watch(self, blocks: np.ndarray, rows: np.ndarray) -> tuple[int, Change | Return | None]:
+        """Takes the first few of blocks (B, N, K), whose last rows have the numbers `rows` (B,).
+
+        Returns how many it took, and what it found in the last of those.
+        """
         if self.scale is None:
+            self.opening = np.concatenate([blocks[0]] if self.opening is None else [self.opening, blocks[0]])
             self._settle()
-            return None
-        return self._look_for_change(block, row) or self._look_for_return()
+            return 1, None
+        blocks = blocks[: max(FEATURES_AT_ONCE // self.features, 1)]
+        if self.opening is not None:
+            blocks = blocks[: RECOGNISING_BLOCKS - len(self.opening) // BLOCK_ROWS]
+        taken, change = self._look_for_change(blocks, rows)
+        if self.opening is not None:
+            self.opening = np.concatenate([self.opening, *blocks])
+        return taken, change or self._look_for_return()
 
-    def _look_for_change(self, block: np.ndarray, row: int) -> Change | None:
-        assert self.recent is not None and self.older is not None
-        self._add(block)
-        windows = (_IN_WINDOW @ self.recent.reshape(len(self.recent), -1)).reshape(len(WINDOWS), *self.older.shape)
-        references = self.older + self.recent.sum(0) - windows
-        usable = np.count_nonzero(references[:, 0, 0] >= SETTLING_BLOCKS - 0.5)
-        evidence = self._evidence(references[:usable], windows[:usable])
+    def _look_for_change(self, blocks: np.ndarray, rows: np.ndarray) -> tuple[int, Change | None]:
+        """All blocks are tested at once, which is far quicker. Those after a change are left for the next call."""
+        history = self._history(blocks)
+        windows = (_IN_WINDOW @ history.recent.reshape(len(blocks), WINDOWS[-1], -1)).reshape(
+            len(blocks), len(WINDOWS), *history.older.shape[1:]
+        )
+        references = history.older[:, None] + windows[:, -1:] - windows
+        for block, window in zip(*np.nonzero(references[:, :, 0, 0] < SETTLING_BLOCKS - 0.5), strict=True):
+            # Too few rows lie before that window, so the shortest is tested again in its place.
+            references[block, window] = references[block, 0]
+            windows[block, window] = windows[block, 0]
+        evidence = self._evidence(references, windows, history.overdispersion[:, None])
 
-        input_bits = evidence.inputs.max(1)
+        input_bits = evidence.inputs.max(-1)
         bits = input_bits
-        if has_labels := block.shape[1] > self.features:
+        if has_labels := blocks.shape[-1] > self.features:
             # An input shift also moves the products with the label, so those are then no evidence about the rule.
-            are_inputs_still = input_bits.max() < self._threshold() - CHANGE_BITS / 2
-            bits = np.maximum(evidence.rule.max(1) * are_inputs_still, evidence.loss)
-        if max(bits.max(), input_bits.max()) < self._threshold():
-            return None
-        is_reported = bits.max() >= self._threshold()
-        window = int((bits if is_reported else input_bits).argmax())
-        self._start_afresh(references[window], row)
-        by_feature = evidence.rule[window, :-1] if has_labels else evidence.inputs[window]
-        return Change(most_moved(by_feature), float(bits[window])) if is_reported else None
+            are_inputs_still = input_bits.max(1, keepdims=True) < self._threshold() - CHANGE_BITS / 2
+            bits = np.maximum(evidence.rule.max(-1) * are_inputs_still, evidence.loss)
+        has_changed = np.maximum(bits, input_bits).max(1) >= self._threshold()
+        last = int(has_changed.argmax()) if has_changed.any() else len(blocks) - 1
+        self._keep(history, last)
+        if not has_changed[last]:
+            return last + 1, None
+        is_reported = bits[last].max() >= self._threshold()
+        place = last, int((bits if is_reported else input_bits)[last].argmax())
+        self._start_afresh(references[place].copy(), int(rows[last]))
+        by_feature = evidence.rule[place][:-1] if has_labels else evidence.inputs[place]
+        return last + 1, Change(most_moved(by_feature), float(bits[place])) if is_reported else None
 
     def _threshold(self) -> float:
         return CHANGE_BITS + math.log2(PER_FEATURE * self.features * len(WINDOWS))
 
-    def _add(self, block: np.ndarray) -> None:
+    def _history(self, blocks: np.ndarray) -> History:
         assert self.scale is not None
         previous_mean = None if self.recent is None else Sums(*self.recent[0]).mean
-        sums = block_sums(*factors(block, self.scale, self.features), previous_mean)
-        if self.recent is None or self.older is None:
-            self.recent = np.zeros((WINDOWS[-1], *sums.shape))
-            self.older = np.zeros_like(sums)
-        self.overdispersion = follow_overdispersion(self.overdispersion, Sums(*sums), Sums(*self.recent[0]))
-        self.older = FADING * self.older + self.recent[-1]
-        self.recent = np.concatenate([sums[None], self.recent[:-1]])
+        sums = block_sums(*factors(blocks, self.scale, self.features), previous_mean)
+        recent = np.zeros((WINDOWS[-1], *sums.shape[1:])) if self.recent is None else self.recent
+        latest_first = np.concatenate([sums[::-1], recent])
+        # After each block, and before the first.
+        recents = np.moveaxis(sliding_window_view(latest_first, WINDOWS[-1], 0), -1, 1)[::-1]
+        olders = np.empty_like(sums)
+        older = 0.0 if self.older is None else self.older
+        for block, leaving in enumerate(recents[:-1, -1]):
+            olders[block] = older = FADING * older + leaving
+        previous = Sums(*recents[:-1, 0].swapaxes(0, 1))
+        overdispersion = follow_overdispersion(self.overdispersion, Sums(*sums.swapaxes(0, 1)), previous)
+        return History(recents[1:], olders, overdispersion)
 
-    def _evidence(self, references: np.ndarray, windows: np.ndarray) -> Evidence:
-        """From (W, 6, S) sums."""
-        reference = Sums(*references.swapaxes(0, 1))
-        window = Sums(*windows.swapaxes(0, 1))
+    def _keep(self, history: History, block: int) -> None:
+        self.recent, self.older, self.overdispersion = (part[block].copy() for part in history)
+
+    def _evidence(self, references: np.ndarray, windows: np.ndarray, overdispersion: np.ndarray) -> Evidence:
+        """From (..., 6, S) sums."""
+        leading = windows.shape[:-2]
         columns = PER_FEATURE * self.features + 2
         loss = columns - 1
-        is_loss = np.arange(windows.shape[-1]) % columns == loss
-        bits = savings(reference, window, self.overdispersion, is_loss).reshape(len(windows), -1, columns)
-        by_feature = bits[:, :, :-2].reshape(len(bits), -1, PER_FEATURE, self.features).max(2)
-        with_label = np.concatenate([by_feature, bits[:, :, -2:-1]], 2)[:, 1:].max(1, initial=0)
+        # With few classes the last of the label's columns are always zero, and so are their products.
+        squares = Sums(*np.moveaxis(references, -2, 0)).square + Sums(*np.moveaxis(windows, -2, 0)).square
+        used = (np.flatnonzero(squares.reshape(-1, squares.shape[-1]).any(0))[-1] // columns + 1) * columns
+        reference, window = (Sums(*np.moveaxis(sums[..., :used], -2, 0).copy()) for sums in (references, windows))
+        is_loss = np.arange(used) % columns == loss
+        bits = savings(reference, window, overdispersion[..., :used], is_loss).reshape(*leading, -1, columns)
+        by_feature = bits[..., :-2].reshape(*leading, -1, PER_FEATURE, self.features).max(-2)
+        with_label = np.concatenate([by_feature, bits[..., -2:-1]], -1)[..., 1:, :].max(-2, initial=0)
         # One statistic of its own is cheaper to name than one of a feature's.
         naming_bits = math.log2(PER_FEATURE * self.features)
-        with_label[:, -1] += naming_bits
-        loss_rose = window.mean[:, loss] * reference.blocks[:, loss] > reference.mean[:, loss] * window.blocks[:, loss]
-        loss_bits = (bits[:, 0, -1] + naming_bits) * loss_rose
-        return Evidence(by_feature[:, 0], with_label, loss_bits)
+        with_label[..., -1] += naming_bits
+        loss_rose = (window.mean * reference.blocks)[..., loss] > (reference.mean * window.blocks)[..., loss]
+        loss_bits = (bits[..., 0, -1] + naming_bits) * loss_rose
+        return Evidence(by_feature[..., 0, :], with_label, loss_bits)
 
     def _start_afresh(self, sums: np.ndarray, row: int) -> None:
         assert self.scale is not None
@@ -132,14 +169,13 @@ class Watcher:
     def _settle(self) -> None:
         if self.opening is not None and len(self.opening) == SETTLING_BLOCKS * BLOCK_ROWS:
             self.scale = scale_of(self.opening)
-            for block in np.split(self.opening, SETTLING_BLOCKS):
-                self._add(block)
+            self._keep(self._history(self.opening.reshape(SETTLING_BLOCKS, BLOCK_ROWS, -1)), -1)
 
     def _look_for_return(self) -> Return | None:
         """An earlier concept that describes the new rows well, if the one just left does not."""
         if self.opening is None or len(self.opening) < RECOGNISING_BLOCKS * BLOCK_ROWS:
             return None
-        blocks = np.split(self.opening, RECOGNISING_BLOCKS)
+        blocks = self.opening.reshape(RECOGNISING_BLOCKS, BLOCK_ROWS, -1)
         self.opening = None
         if len(self.concepts) < 2:
             return None
@@ -149,11 +185,11 @@ class Watcher:
             return None
         return Return(int(self.concepts[int(np.argmin(earlier))].first_row))
 
-    def _difference(self, concept: Concept, blocks: list[np.ndarray]) -> float:
-        sums = np.array([block_sums(*factors(block, concept.scale, self.features), None) for block in blocks])
-        evidence = self._evidence(concept.sums[None], sums.sum(0)[None])
+    def _difference(self, concept: Concept, blocks: np.ndarray) -> float:
+        sums = block_sums(*factors(blocks, concept.scale, self.features), None)
+        evidence = self._evidence(concept.sums, sums.sum(0), self.overdispersion)
         # A learner soon does as well on a concept that it knows. On one that is only similar, it does not.
-        of_later_half = self._evidence(concept.sums[None], sums[len(sums) // 2 :].sum(0)[None])
+        of_later_half = self._evidence(concept.sums, sums[len(sums) // 2 :].sum(0), self.overdispersion)
         return float(max(evidence.inputs.max(), evidence.rule.max(), of_later_half.loss.max()))
 
 

@@ -11,10 +11,11 @@ from oddl_jax.kernels import trees
 
 
 def room_for(classes: int) -> int:
-    """Class capacity grows by factors of four, so that new classes cause few recompiles."""
+    """Class capacity grows fourfold, so that new classes cause few recompiles. From 64 on, where spare room is costly,
+    it doubles."""
     capacity = 4
     while capacity < classes:
-        capacity *= 4
+        capacity *= 4 if capacity < 64 else 2
     return capacity
 
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddl_jax.changes.evidence import BLOCK_ROWS
 from oddl_jax.changes.monitor import Monitor
 from oddl_jax.core.spec import has_label
 from oddl_jax.data.preprocessing.centring import Origins
@@ -15,6 +14,7 @@ from oddl_jax.model.pending import PendingLabels
 from oddl_jax.model.row_stepper import KeptPrediction, RowStepper, can_step
 
 PREDICTED_AT_ONCE = 50
+WATCHED_AT_ONCE = 500  # rows
 
 
 class _Watched(NamedTuple):
@@ -55,6 +55,7 @@ class RowByRow:
         self._watched = _Watched(model.monitor, [], [])
         self._target_shift = model.origins.target_shift
         self._centring = _centring(model.origins)
+        self._unsettled_values = b""  # the last ones met. A constant feature repeats them in every row
 
     def __reduce__(self) -> tuple:
         return type(self), (self.model(), self._pending)
@@ -101,8 +102,10 @@ class RowByRow:
         """For a stepped learner. y is a number, or the number of a class that it has room for."""
         assert self._stepper is not None
         origins, unsettled, _ = self._centring
-        if len(unsettled) and origins.is_new(row[unsettled], unsettled).any():
-            self._centring = _centring(origins.after(row[None], np.array([y])))
+        if len(unsettled) and (values := row[unsettled]).tobytes() != self._unsettled_values:
+            if origins.is_new(values, unsettled).any():
+                self._centring = _centring(origins.after(row[None], np.array([y])))
+            self._unsettled_values = values.tobytes()
         x = self._centred(row)
         kept = self._pending.take(row.tobytes())
         if kept is None:
@@ -115,7 +118,7 @@ class RowByRow:
         if self.target.labels and (added := self._model.trainer.spec.num_classes - len(answer)):
             answer = np.pad(answer, (0, added))  # there is room for more classes by now
         outcomes.append((x, y, answer, monitor.rows + len(inputs) - 1))
-        if len(outcomes) >= BLOCK_ROWS:
+        if len(outcomes) >= WATCHED_AT_ONCE:
             self._tell_monitor()
 
     def see_unlabelled(self, row: np.ndarray) -> None:
@@ -144,7 +147,7 @@ class RowByRow:
 
     def _see_inputs(self, x: np.ndarray) -> None:
         self._watched.inputs.append(x)
-        if len(self._watched.inputs) >= BLOCK_ROWS:
+        if len(self._watched.inputs) >= WATCHED_AT_ONCE:
             self._tell_monitor()
 
     def _tell_monitor(self) -> Monitor:

@@ -136,6 +136,9 @@ class Trainer:
         self.waiting = WaitingRows(x[:0].copy(), y[:0].copy())
         whole = len(y) // self.batch_size * self.batch_size
         done = 0
+        if self.learner.forecasting and not self.learned:
+            # Its predictions do not depend on spare room, and each new capacity takes seconds to compile.
+            self.make_room(y[:whole])
         while done < whole:
             self.make_room(y[done : done + self.batch_size])
             end = min(whole, done + self._chunk_batches * self.batch_size)
@@ -274,7 +277,7 @@ class Trainer:
         return (labels >= max(self.spec.num_classes, 1)) & (not self.spec.regression)
 
     def make_room(self, labels: np.ndarray) -> None:
-        """Makes room for these class numbers. It depends on the stream alone, so resuming changes nothing."""
+        """Makes room for these class numbers."""
         if self._lack_room(labels).any():
             self._resize(dataclasses.replace(self.spec, num_classes=resizing.room_for(int(labels.max()) + 1)))
 

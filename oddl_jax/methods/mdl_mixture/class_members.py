@@ -9,6 +9,7 @@ from jax import Array
 
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.spec import Spec
+from oddl_jax.kernels import devices
 from oddl_jax.methods.mdl import probabilistic
 from oddl_jax.methods.mdl_mixture.forest import forest
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, masked_softmax, random_cosines, with_bias
@@ -17,6 +18,28 @@ from oddl_jax.settings.config import MdlSettings
 
 RATES = (0.005, 0.03, 0.15, 0.6)
 RANDOM_FEATURES = 128
+CLASSES_STEPPED = 64
+
+
+def _step_worst_classes(weights: Array, changes: Array, u: Array) -> Array:
+    """Adds changes (R, C) times u (U,) to weights (R, C, U), but only for a few classes of each of the R models.
+
+    Class c is in bucket c mod `CLASSES_STEPPED`, and the largest change in each bucket is made. Most of the others are
+    tiny, and writing all weights would be most of the time of a step.
+    """
+    padded = jnp.pad(jnp.abs(changes), ((0, 0), (0, -changes.shape[1] % CLASSES_STEPPED)))
+    worst = padded.reshape(len(changes), -1, CLASSES_STEPPED).argmax(1) * CLASSES_STEPPED + jnp.arange(CLASSES_STEPPED)
+    if devices.on_accelerator():
+        places = jnp.arange(len(changes))[:, None], worst
+        return weights.at[places].add(changes[places][..., None] * u)
+
+    def step_one(turn: Array, weights: Array) -> Array:
+        model, bucket = divmod(turn, CLASSES_STEPPED)
+        number = worst[model, bucket]
+        stepped = weights[model, number] + changes[model, number] * u
+        return jax.lax.dynamic_update_slice(weights, stepped[None, None], (model, number, 0))
+
+    return jax.lax.fori_loop(0, worst.size, step_one, weights)
 
 
 def regressions(name: str, inputs: Callable[[Context], Array], size: int, classes: int) -> Members:
@@ -30,7 +53,10 @@ def regressions(name: str, inputs: Callable[[Context], Array], size: int, classe
     def learn(weights: Array, context: Context, reused: tuple[Array, Array], y: Array) -> Array:
         probabilities, u = reused
         steps = jnp.array(RATES) / jnp.maximum(jnp.square(u).sum() / 10, 1)
-        return weights + (steps[:, None] * (y - probabilities))[..., None] * u
+        changes = steps[:, None] * (y - probabilities)
+        if classes > CLASSES_STEPPED:
+            return _step_worst_classes(weights, changes, u)
+        return weights + changes[..., None] * u
 
     return Members(
         tuple(f"{name} {rate}" for rate in RATES),

@@ -14,7 +14,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, code_weights, weighted_sum
-from oddl_jax.methods.mdl_mixture.tree_fitting import NODES, Splits, descend, fit_tree, scaled, stumps
+from oddl_jax.methods.mdl_mixture.tree_fitting import NODES, Splits, TreePlan, descend, fit_trees, scaled, stumps
 
 BANK = 8
 RECENT, LONG, STORED = (slice(BANK * number, BANK * (number + 1)) for number in range(3))
@@ -148,11 +148,16 @@ def refit(state: Forest, targets: Targets, leads: bool, has_rare_class: bool = F
     slots = np.arange(rows - longest, rows) % len(host.y)
     x = scaled(host.x[slots])
     y = host.y[slots]
+    places = []
+    plans = []
     for bank, windows in wanted:
         place = bank.start + int(host.planted[bank].argmin())
+        host.planted[place] = rows
+        places.append((bank, place))
         window = windows[place % len(windows)]
         leaf_rows = LEAF_ROWS[place % len(LEAF_ROWS)]
-        splits, leaves = fit_tree(x, y[-window:], targets, leaf_rows, seed=rows + place, criterion=criterion)
+        plans.append(TreePlan(window, leaf_rows, rows + place, criterion))
+    for (bank, place), (splits, leaves) in zip(places, fit_trees(x, y, targets, plans), strict=True):
         leaves[:, 0] = np.minimum(leaves[:, 0], 1 / (1 - LEAF_FADING))
         # A new tree starts with the best code length in its bank.
         lengths = host.lengths[:, bank].min(1)

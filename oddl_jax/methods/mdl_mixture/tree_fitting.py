@@ -1,5 +1,6 @@
 """A decision tree as arrays of fixed shapes: scikit-learn fits it on the host, and `descend` walks it when compiled."""
 
+import concurrent.futures
 import math
 import warnings
 from typing import Any, NamedTuple
@@ -63,19 +64,30 @@ def scaled(values: np.ndarray) -> Scaled:
     return Scaled(np.where(np.isnan(scores), -2 * FARTHEST_SCORE, scores).astype(np.float32), centre, unit)
 
 
-def fit_tree(
-    x: Scaled, y: np.ndarray, targets: Targets, leaf_rows: int, seed: int, criterion: str = "gini"
-) -> tuple[Splits, np.ndarray]:
-    """From the last N rows of x, and their y (N,). Gives the splits, and (NODES, 1 + K) each node's rows and output."""
+class TreePlan(NamedTuple):
+    window: int  # it is fitted to this many of the last rows
+    leaf_rows: int
+    seed: int
+    criterion: str = "gini"
+
+
+def fit_trees(x: Scaled, y: np.ndarray, targets: Targets, plans: list[TreePlan]) -> list[tuple[Splits, np.ndarray]]:
+    """For each plan: the splits, and (NODES, 1 + K) each node's rows and output. x and y have the same N rows."""
+    with warnings.catch_warnings(), concurrent.futures.ThreadPoolExecutor(len(plans)) as threads:
+        warnings.filterwarnings("ignore", "The number of unique classes")  # many, among the first few rows
+        return list(threads.map(lambda plan: _fit_tree(x, y[-plan.window :], targets, plan), plans))
+
+
+def _fit_tree(x: Scaled, y: np.ndarray, targets: Targets, plan: TreePlan) -> tuple[Splits, np.ndarray]:
     import sklearn
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
+    _, leaf_rows, seed, criterion = plan
     features = x.scores.shape[1]
     tried = max(min(math.ceil(FEATURE_SHARE * features), MANY_FEATURES), math.isqrt(features))
     limits = {"max_depth": DEPTH, "max_leaf_nodes": NODES // 2, "max_features": tried, "min_samples_leaf": leaf_rows}
     outputs = np.zeros((NODES, 1 + targets.width), np.float32)
-    with sklearn.config_context(skip_parameter_validation=True), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The number of unique classes")  # many, among the first few rows
+    with sklearn.config_context(skip_parameter_validation=True):
         if targets.classes:
             model = DecisionTreeClassifier(criterion=criterion, random_state=seed, **limits)
             tree = model.fit(x.scores[-len(y) :], y, check_input=False).tree_
