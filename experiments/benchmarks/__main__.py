@@ -25,6 +25,7 @@ from experiments.benchmarks import (
     report,
     scale,
     shortcuts,
+    waiting,
 )
 from oddl_jax.files import write_json
 
@@ -33,6 +34,10 @@ MOA_JAR = flags.DEFINE_string("moa_jar", "", "the path of moa.jar")
 BENCHMARKS: dict[str, Callable[[], Any]] = {
     "growth": scale.growth,  # first, because it reads this process's peak memory
     "defaults": scale.defaults,
+    "first_prediction": lambda: waiting.first_prediction(PEER_PYTHON.value),
+    "first_run": waiting.first_run,
+    "many_classes": waiting.many_classes,
+    "shard": waiting.shard,
     "race": lambda: race.measure(PEER_PYTHON.value),
     "resnet": lambda: against_torch.resnet(PEER_PYTHON.value),
     "kernels": lambda: against_torch.kernels(PEER_PYTHON.value),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,21 +11,17 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks import edited_models
-from experiments.benchmarks.timing import ROOT, timed_process
+from experiments.benchmarks.timing import ROOT, released_code, timed_process
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
 from oddl_jax.gate.gate import MOST_UPDATES
-
-RELEASE = "81303af"
 
 
 def after_each_label() -> dict[str, Any]:
     """Today's steps include one new solve, as any stretch of that many does."""
     train, _ = edited_models.banking77()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, released_code() as release:
         np.savez(f"{folder}/rows.npz", x=train.x, y=train.y)
-        archive = subprocess.run(["git", "archive", RELEASE, "oddl_jax"], cwd=ROOT, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
 
         def timed(method: str, source: Any, steps: int, warm_up: int) -> dict[str, float]:
             script = str(Path(__file__).with_name("label_loop.py"))
@@ -34,7 +29,7 @@ def after_each_label() -> dict[str, Any]:
             return json.loads(timed_process(command, {"PYTHONPATH": str(source)})[1])
 
         return {
-            method: {"today": timed(method, ROOT, MOST_UPDATES + 1, 10), "release": timed(method, folder, 3, 1)}
+            method: {"today": timed(method, ROOT, MOST_UPDATES + 1, 10), "release": timed(method, release, 3, 1)}
             for method in edited_models.METHODS
         }
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from experiments.benchmarks import drift_report, race, service_report
+from experiments.benchmarks import drift_report, race, service_report, waiting_report
 from experiments.records import RESULTS, mean_and_deviation
 from oddl_jax.sweeps.table import markdown
 
@@ -157,6 +157,7 @@ def _shortcuts(values: list[dict[str, Any]]) -> str:
 
 _TABLES: dict[str, Callable[[Any], str]] = {
     "defaults": _defaults,
+    **waiting_report.TABLES,
     "race": _race,
     "resnet": _resnet,
     "kernels": _kernels,

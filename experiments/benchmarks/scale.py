@@ -50,12 +50,9 @@ def _counting_compiles() -> dict[str, int]:
 
 
 def defaults() -> dict[str, dict[str, float]]:
-    """What a new user waits for: the default runs, with nothing compiled yet."""
+    """What a new user waits for: the help and the main run, with nothing compiled yet."""
     measured = {"oddl --help": timed_process([sys.executable, "-m", "oddl_jax", "--help"])[0]}
-    for config in ("split_digits", "split_mnist"):
-        with tempfile.TemporaryDirectory() as cache:
-            measured[config] = timed_run([f"--config={config}"], cache)
-    return measured
+    return measured | {"split_mnist": timed_run(["--config=split_mnist"], "")}
 
 
 def overhead() -> dict[str, dict[str, float]]:
