@@ -229,5 +229,5 @@ def test_room_that_is_made_ahead_for_later_classes_changes_no_prediction():
     at_once.learn_many(x[:400], y[:400])
     for rows in (slice(60), slice(60, 400)):
         in_turn.learn_many(x[rows], y[rows])
-    np.testing.assert_allclose(at_once.predict_proba_many(x[400:]), in_turn.predict_proba_many(x[400:]), atol=2e-3)
+    np.testing.assert_allclose(at_once.predict_proba_many(x[400:]), in_turn.predict_proba_many(x[400:]), atol=1e-4)
     assert np.mean(at_once.predict_many(x[400:]) == y[400:]) > 0.85

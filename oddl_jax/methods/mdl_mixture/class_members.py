@@ -19,6 +19,7 @@ from oddl_jax.settings.config import MdlSettings
 RATES = (0.005, 0.03, 0.15, 0.6)
 RANDOM_FEATURES = 128
 CLASSES_STEPPED = 64
+FIRST_GUESSED = 4
 
 
 def _step_worst_classes(weights: Array, changes: Array, u: Array) -> Array:
@@ -44,6 +45,8 @@ def _step_worst_classes(weights: Array, changes: Array, u: Array) -> Array:
 
 def regressions(name: str, inputs: Callable[[Context], Array], size: int, classes: int) -> Members:
     """Softmax regressions on `inputs`, one for each learning rate. Steps shrink as inputs grow."""
+    # Before any class is known. It must not depend on how many classes there is room for.
+    first_guess = (np.arange(classes) < FIRST_GUESSED) / min(classes, FIRST_GUESSED)
 
     def predict(weights: Array, context: Context) -> tuple[Array, tuple[Array, Array]]:
         u = inputs(context)
@@ -53,7 +56,7 @@ def regressions(name: str, inputs: Callable[[Context], Array], size: int, classe
     def learn(weights: Array, context: Context, reused: tuple[Array, Array], y: Array) -> Array:
         probabilities, u = reused
         steps = jnp.array(RATES) / jnp.maximum(jnp.square(u).sum() / 10, 1)
-        changes = steps[:, None] * (y - probabilities)
+        changes = steps[:, None] * (y - jnp.where(context.known.any(), probabilities, first_guess))
         if classes > CLASSES_STEPPED:
             return _step_worst_classes(weights, changes, u)
         return weights + changes[..., None] * u
