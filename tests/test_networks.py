@@ -5,6 +5,7 @@ import pytest
 
 from oddl_jax.core import memory
 from oddl_jax.experts import optimisation
+from oddl_jax.networks import convolution
 from oddl_jax.networks.convolution import loop_safe_convolution, plain_convolution
 from oddl_jax.networks.heads import WithHead
 from oddl_jax.parts import Batch, ExpertModel, ExpertSettings, ResNet18, Spec, augment
@@ -12,9 +13,12 @@ from oddl_jax.parts import Batch, ExpertModel, ExpertSettings, ResNet18, Spec, a
 KEY = jax.random.PRNGKey(0)
 
 
+@pytest.mark.parametrize("as_products", [False, True])
 @pytest.mark.parametrize("stride", [1, 2])
-@pytest.mark.parametrize("size", [(8, 6), (7, 5), (4, 3), (2, 2), (1, 1)])
-def test_loop_safe_convolution_and_its_gradients_equal_the_plain_ones(stride, size):
+@pytest.mark.parametrize("size", [(10, 6), (7, 5), (4, 3), (1, 1)])
+def test_loop_safe_convolution_and_its_gradients_equal_the_plain_ones(stride, size, as_products, monkeypatch):
+    monkeypatch.setattr(convolution, "PREFERS_PRODUCTS", as_products)
+    monkeypatch.setattr(convolution, "FEW_CHANNELS", 2)
     rng = np.random.default_rng(0)
     x, kernel = rng.normal(size=(2, *size, 3)).astype("f"), rng.normal(size=(3, 3, 3, 4)).astype("f")
     ours, plain = (

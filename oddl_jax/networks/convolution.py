@@ -19,7 +19,12 @@ from oddl_jax.kernels.stacks import even_block
 
 LAYOUT = ("NHWC", "HWIO", "NHWC")
 PIXELS_AT_ONCE = 1024  # their shifted copies fit a core's cache
+SMALL_SIDE = 8
+FEW_CHANNELS = 8
 ALL_TAPS = [(down, across) for down in range(3) for across in range(3)]
+
+# This release runs a convolution on one thread, and a matrix product on all.
+PREFERS_PRODUCTS = jax.__version_info__[:2] == (0, 10)
 
 
 def is_slow_in_a_loop(jaxpr: Any) -> bool:
@@ -49,6 +54,26 @@ def _taps(x: Array, offsets: list[tuple[int, int]], stride: int = 1) -> Array:
     return jnp.concatenate(shifted, -1).reshape(-1, len(offsets) * channels)
 
 
+def _as_one_product(x: Array, kernel: Array, stride: int) -> Array:
+    products = _taps(x, ALL_TAPS, stride) @ kernel.reshape(-1, kernel.shape[-1])
+    return products.reshape(len(x), -(-x.shape[1] // stride), -(-x.shape[2] // stride), -1)
+
+
+def _convolve(x: Array, kernel: Array, stride: int = 1) -> Array:
+    """`plain_convolution`, in the fastest way."""
+    rows, height, width, inputs = x.shape
+    if not PREFERS_PRODUCTS:
+        return plain_convolution(x, kernel, stride)
+    if stride > 1 or height <= SMALL_SIDE or inputs < FEW_CHANNELS:
+        return _as_one_product(x, kernel, stride)
+    # Nine copies of a large map would cost more than the product. So each row of the kernel is applied to three.
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    across = jnp.concatenate([padded[:, :, left : left + width] for left in range(3)], -1)
+    kernel_rows = kernel.reshape(3, 3 * inputs, -1).swapaxes(0, 1).reshape(3 * inputs, -1)
+    products = (across.reshape(-1, 3 * inputs) @ kernel_rows).reshape(rows, height + 2, width, 3, -1)
+    return products[:, :-2, :, 0] + products[:, 1:-1, :, 1] + products[:, 2:, :, 2]
+
+
 def _kernel_gradient(x: Array, upstream: Array) -> Array:
     """All nine taps from one product: x shifted three ways down, against `upstream` shifted three ways across."""
     rows, height, width, inputs = x.shape
@@ -67,22 +92,22 @@ def _kernel_gradient(x: Array, upstream: Array) -> Array:
 
 @jax.custom_vjp
 def _unstrided(x: Array, kernel: Array) -> Array:
-    return plain_convolution(x, kernel)
+    return _convolve(x, kernel)
 
 
 def _unstrided_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
     x, kernel = inputs
     # The barrier stops XLA from folding the flip back into a slow layout.
     flipped = lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3))
-    return plain_convolution(upstream, flipped), _kernel_gradient(x, upstream)
+    return _convolve(upstream, flipped), _kernel_gradient(x, upstream)
 
 
-_unstrided.defvjp(lambda x, kernel: (plain_convolution(x, kernel), (x, kernel)), _unstrided_gradients)
+_unstrided.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _unstrided_gradients)
 
 
 @jax.custom_vjp
 def _halving(x: Array, kernel: Array) -> Array:
-    return plain_convolution(x, kernel, 2)
+    return _convolve(x, kernel, 2)
 
 
 def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
@@ -90,23 +115,21 @@ def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Ar
     x, kernel = inputs
     rows, height, width, outputs = upstream.shape
     cells = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(2, 2, 2, 2, -1, outputs)[::-1, :, ::-1]
-    cells = lax.optimization_barrier(cells.transpose(0, 2, 5, 1, 3, 4).reshape(2, 2, outputs, -1))
-    spread = lax.conv_general_dilated(upstream, cells, (1, 1), ((0, 1), (0, 1)), dimension_numbers=LAYOUT)
+    cells = cells.transpose(0, 2, 5, 1, 3, 4).reshape(4 * outputs, -1)
+    spread = _taps(upstream, [(1, 1), (1, 2), (2, 1), (2, 2)]) @ lax.optimization_barrier(cells)
     spread = spread.reshape(rows, height, width, 2, -1).swapaxes(2, 3).reshape(rows, 2 * height, 2 * width, -1)
     patches = _taps(x, ALL_TAPS, 2)
     kernel_gradient = patches.T @ upstream.reshape(-1, outputs)
     return spread[:, : x.shape[1], : x.shape[2]], kernel_gradient.reshape(kernel.shape)
 
 
-_halving.defvjp(lambda x, kernel: (plain_convolution(x, kernel, 2), (x, kernel)), _halving_gradients)
+_halving.defvjp(lambda x, kernel: (_convolve(x, kernel, 2), (x, kernel)), _halving_gradients)
 
 
 def loop_safe_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     """x (N, H, W, I), kernel (3, 3, I, O) -> (N, ceil(H / stride), ceil(W / stride), O); stride 1 or 2."""
-    rows, height, width = len(x), -(-x.shape[1] // stride), -(-x.shape[2] // stride)
-    if min(height, width) < 3:
-        products = _taps(x, ALL_TAPS, stride) @ kernel.reshape(-1, kernel.shape[-1])
-        return products.reshape(rows, height, width, -1)
+    if min(x.shape[1:3]) <= 2 * stride:
+        return _as_one_product(x, kernel, stride)
     return _unstrided(x, kernel) if stride == 1 else _halving(x, kernel)
 
 
