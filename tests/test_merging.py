@@ -2,6 +2,7 @@
 
 import copy
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +11,7 @@ from summing import PROBES, assert_same_sums, classifier, copies_in, rows
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier, merge
+from oddl_jax.kernels import calibration
 
 
 @pytest.mark.parametrize("method", ["ridge", long("oddl_plus")])
@@ -112,3 +114,14 @@ def test_the_command_merges_runs_and_leaves_them_as_they_were(tmp_path):
     assert_same_sums(OnlineClassifier.load(tmp_path / "merged"), OnlineClassifier.load(tmp_path / "all"))
     assert contents(tmp_path / "a") == before
     assert sorted(merge([oddl_jax.load(tmp_path / name) for name in "ab"]).labels) == list("abcd")
+
+
+def test_with_many_classes_the_calibration_hardly_depends_on_which_rows_were_sampled():
+    rng = np.random.default_rng(0)
+    y = np.arange(4000) % 80
+    scores = 3 * (rng.normal(size=(4000, 80)) + 3 * np.eye(80)[y]).astype("f")
+    counts = np.full(80, 50, "f")
+    fit = jax.jit(calibration.fit)
+    first, second = (fit(scores[part], counts, y[part], np.ones(800, "f")) for part in (slice(800), slice(800, 1600)))
+    classes = [calibration.probabilities(fitted, scores[1600:]).argmax(1) for fitted in (first, second)]
+    assert np.mean(classes[0] != classes[1]) < 0.008

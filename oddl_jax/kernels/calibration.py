@@ -17,6 +17,7 @@ from jax import Array
 FIT_STEPS = 150
 PRIOR_STRENGTH = 0.5  # towards a = 1 and b = 1
 BIAS_PRIOR_STRENGTH = 4.0
+MANY_CLASSES = 16
 LOWEST_SCORE = -100.0  # relative to the best class
 LEAST_LOG_PROBABILITY = -12.0  # keeps one mislabelled row from deciding the fit
 
@@ -65,6 +66,8 @@ def fit(scores: Array, counts: Array, y: Array, mask: Array) -> Calibration:
     weights *= weights.sum() / jnp.maximum(jnp.square(weights).sum(), 1e-30)  # to the effective number of rows
     scores = _relative(jnp.where(mask[:, None], scores, 0))
     log_counts = _log_counts(counts)
+    # With many classes each has few rows here, and its bias would mostly follow the luck of the sample.
+    bias_strength = BIAS_PRIOR_STRENGTH * jnp.maximum((counts > 0).sum() / MANY_CLASSES, 1) ** 2
 
     def calibration(parameters: tuple[Array, Array, Array], is_possible: Array) -> Calibration:
         log_scale, extra_prior, biases = parameters
@@ -75,7 +78,7 @@ def fit(scores: Array, counts: Array, y: Array, mask: Array) -> Calibration:
         log_scale, extra_prior, biases = parameters
         scale, shifts, _ = calibration(parameters, sampled > 0)
         of_label = jnp.take_along_axis(jax.nn.log_softmax(scale * scores + shifts), y[:, None], 1)[:, 0]
-        prior = PRIOR_STRENGTH * (log_scale**2 + extra_prior**2) + BIAS_PRIOR_STRENGTH * jnp.square(biases).sum()
+        prior = PRIOR_STRENGTH * (log_scale**2 + extra_prior**2) + bias_strength * jnp.square(biases).sum()
         return prior - (weights * jnp.logaddexp(of_label, LEAST_LOG_PROBABILITY)).sum()
 
     start = jnp.zeros(()), jnp.zeros(()), jnp.zeros_like(counts)
