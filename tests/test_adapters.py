@@ -179,7 +179,8 @@ def test_a_table_with_two_texts_and_a_number(bert):
         ("replay", {"expert.tuning": "adapters"}),
         ("replay", {"expert.tuning": "whole", "expert.learning_rate": 0.05}),
         ("er_ace", {"expert.tuning": "last", "expert.last_layers": 1, "expert.learning_rate": 0.05}),
-        ("oddl_s2", {"expert.vae_width": 8, "mixture.probes": 4, "mixture.check_every": 400}),
+        # With four probes, the usual threshold could add an expert just before the end, by chance.
+        ("oddl_s2", {"expert.vae_width": 8, "mixture.probes": 4, "mixture.check_every": 400, "mixture.threshold": 2}),
     ],
 )
 def test_the_baselines_train_through_the_encoder(bert, tmp_path, method, settings):
