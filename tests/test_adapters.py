@@ -187,7 +187,7 @@ def test_the_baselines_train_through_the_encoder(bert, tmp_path, method, setting
     if method != "single_lora":
         shared = {"expert.classifier": "pretrained", "expert.learning_rate": 0.01, "expert.minibatch": 20}
         settings = shared | {"memory": 500} | settings
-    model = OnlineClassifier(method, encoder=bert, settings=settings).fit(*reviews(["film"], 2000))
+    model = OnlineClassifier(method, encoder=bert, settings=settings, random_state=1).fit(*reviews(["film"], 2000))
     texts, labels = reviews(["film"], 200, seed=1)
     assert model.score(texts, labels) > 0.85
     model.save(tmp_path)
