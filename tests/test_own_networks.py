@@ -1,6 +1,7 @@
 """Any Flax module and any Optax optimizer, through `parts.expert_model`."""
 
 import functools
+import re
 
 import flax.linen as nn
 import jax
@@ -209,6 +210,24 @@ def test_only_a_users_convolutions_are_stepped_outside_the_cpus_loop(own, rows_p
     trainer = start(small_config("convolutional"), shape=(6, 6, 1))
     progress = feed(trainer, np.zeros((30, 6, 6, 1), np.uint8), np.zeros(30, np.int32))
     assert {stretch.rows for stretch in progress} == {rows_per_call} and trainer.learned == 30
+
+
+@pytest.mark.parametrize(
+    ("assemble", "updates"), [(parts.replay_learner, 1), (parts.replay_learner, 2), (parts.mixture_learner, 1)]
+)
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="the layouts are those of XLA for a CPU")
+def test_a_users_convolutions_are_compiled_in_the_cpus_fast_layout(assemble, updates):
+    class Convolutional(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return nn.Conv(2, (3, 3))(x).mean((1, 2))
+
+    config = small_config("oddl_s2").override({"expert.updates": updates})
+    spec = parts.Spec((6, 6, 1), 2)
+    learner = assemble(config, spec, model=parts.expert_model(config, spec, backbone=Convolutional()))
+    batch = parts.Batch(np.zeros((10, 6, 6, 1), np.uint8), np.zeros(10, np.int32), np.ones(10, bool))
+    compiled = jax.jit(learner.step).lower(jax.eval_shape(learner.init, KEY).live, batch).compile()
+    assert set(re.findall(r"dim_labels=(\w+)", compiled.as_text())) == {"b01f_01io"}
 
 
 def test_an_nnx_module_without_its_bridge_is_refused():

@@ -198,7 +198,8 @@ def repeat_update(
     """The `settings.updates` updates for one batch of the stream, each given two keys. Returns their mean loss too."""
     keys = jax.random.split(key, (model.settings.updates, 2))
     # A user's convolutions would be many times slower inside a CPU's loop.
-    unroll = model.has_own_networks and model.spec.is_image and not devices.on_accelerator()
+    avoids_loop = model.has_own_networks and model.spec.is_image and not devices.on_accelerator()
+    unroll = len(keys) + 1 if avoids_loop else 1  # `unroll=True` would leave a single update in a loop
     state, losses = jax.lax.scan(update, state, keys, unroll=unroll)
     return state, losses.mean()
 
