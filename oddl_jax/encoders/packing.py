@@ -27,7 +27,7 @@ def sequence_length(tokens: int, most: int) -> int:
 
 
 def pack(lengths: Sequence[int], most: int, batch_tokens: int) -> Iterator[Packing]:
-    """A text's own length decides the shape of its batch, so its features do not depend on the other texts."""
+    """A text's own length decides the shape of its batch, so other texts change its features by rounding at most."""
     by_length: dict[int, list[int]] = {}
     for text, tokens in enumerate(lengths):
         by_length.setdefault(sequence_length(tokens, most), []).append(text)
