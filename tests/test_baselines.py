@@ -69,11 +69,13 @@ def test_it_is_written_on_the_public_api(method):
     assert used <= set(parts.__all__)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", BASELINES)
 def test_it_remembers_what_fine_tuning_forgets(method):
     assert accuracy(trained(method, **PATIENT), [0]) > 0.9
 
 
+@pytest.mark.long
 def test_er_ace_keeps_arriving_rows_from_competing_with_old_classes(monkeypatch):
     [(_, _, _, rows, row_loss)], _ = one_update("er_ace", monkeypatch)
     logits = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
@@ -123,6 +125,7 @@ def test_cn_dpm_predicts_a_class_that_is_only_in_its_short_term_memory():
     assert trainer.state.live.experts.size == 1 and accuracy(trainer, [1]) > 0.9
 
 
+@pytest.mark.long
 def test_a_run_trains_cn_dpms_provisional_expert_only_to_predict(monkeypatch, tmp_path):
     asked = []
 
@@ -138,6 +141,7 @@ def test_a_run_trains_cn_dpms_provisional_expert_only_to_predict(monkeypatch, tm
     assert sorted(set(asked)) == [*found["expansions"], 340]
 
 
+@pytest.mark.long
 def test_cn_dpm_says_when_it_runs_out_of_room():
     with pytest.warns(UserWarning, match="Raise cn_dpm.max_experts"):
         assert accuracy(trained("cn_dpm", cn_dpm__max_experts=2), [0, 2]) > 0.9
@@ -172,6 +176,7 @@ def test_a_copy_of_a_baselines_file_is_a_method_of_ones_own(tmp_path):
     assert parts.make_learner(config, parts.Spec((3,), 4)).experts is not None
 
 
+@pytest.mark.long
 def test_the_rule_on_labels_expands_once_for_each_task_whatever_the_seed():
     for seed in range(4):
         trainer = trained("oddl", *blobs(range(5)), seed=seed, mixture__reference="labels", **PATIENT)

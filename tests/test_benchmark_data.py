@@ -69,6 +69,7 @@ def test_idx_sets_download_once_and_are_cached(name, server, monkeypatch, tmp_pa
     assert [path.name for path in (tmp_path / "data").iterdir()] == [f"{name}.npz"]
 
 
+@pytest.mark.long
 def test_a_wrong_checksum_or_a_missing_file_caches_nothing(server, monkeypatch, tmp_path):
     serve(server, monkeypatch, image_sets.DOWNLOADS, "mnist", map(idx, grey_set()))
     (server[0] / "t10k-labels-idx1-ubyte.gz").write_bytes(b"tampered")

@@ -84,6 +84,7 @@ def test_a_stationary_stream_is_quiet(kind):
     assert len(watched(x, answers ^ (rng.random(50_000) < 0.1), answers)) <= 1
 
 
+@pytest.mark.long
 def test_results_the_report_and_the_estimator_agree(tmp_path):
     x, y = returning_rule()
     table = pd.DataFrame(x, columns=["a", "b", "<b>load</b>", "d"])

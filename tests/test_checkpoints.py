@@ -96,6 +96,7 @@ def test_a_signal_saves_and_stops(number, arguments, finished, tmp_path):
     assert_finishes_as_if_never_stopped(arguments, tmp_path, finished)
 
 
+@pytest.mark.long
 def test_each_frozen_expert_is_stored_once(finished):
     assert len(list((finished / "checkpoints").glob("expert-*"))) == results(finished)["num_experts"] - 1 > 2
     assert len(list((finished / "checkpoints").glob("state-*"))) == 2
@@ -120,6 +121,7 @@ def test_another_config_other_data_or_a_second_process_is_refused(arguments, cop
     assert contents(copy) == before
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("damage", ["flipped", "truncated", "removed", "manifest", "edited"])
 def test_damage_is_reported_and_the_advice_works(damage, arguments, finished, copy, capsys):
     manifest = max((copy / "checkpoints").glob("*.json"))

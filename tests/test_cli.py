@@ -102,6 +102,7 @@ def test_two_array_files_equal_their_join_and_predictions_use_the_users_labels(t
     assert contents(tmp_path / "first") == before and not (tmp_path / "bad").exists()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", [1, 10])
 def test_two_tables_equal_their_join_and_predict_matches_columns_by_name(size, tmp_path):
     x, y = blobs([0, 1], 201)
@@ -125,6 +126,7 @@ def test_two_tables_equal_their_join_and_predict_matches_columns_by_name(size, t
     assert pd.read_csv(tmp_path / "p.csv").prediction.tolist() == frame.kind[-20:].tolist()
 
 
+@pytest.mark.long
 def test_density_without_labels(tmp_path):
     changes = SMALL | {"method": "oddl_u", "run.likelihood_samples": 40, "mixture.threshold": 0.0}
     found = oddl_jax.train(oddl_jax.get_config("split_digits", changes), tmp_path, quiet=True)
@@ -136,6 +138,7 @@ def test_density_without_labels(tmp_path):
     assert model.score_samples(x).mean() > model.score_samples(255 - x).mean() + 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["replay", "oddl_s2"])
 def test_the_recorded_terms_follow_what_is_learned(method, tmp_path):
     oddl_jax.train(
@@ -150,6 +153,7 @@ def test_the_recorded_terms_follow_what_is_learned(method, tmp_path):
     assert ("routing" in bounds[-1]) == (method == "oddl_s2")
 
 
+@pytest.mark.long
 def test_a_config_file_can_register_a_method(tmp_path):
     (tmp_path / "mine.py").write_text(
         "import oddl_jax\nfrom oddl_jax import parts\n"

@@ -29,6 +29,7 @@ def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
     assert compiling._known_options.__wrapped__() == {"xla_backend_optimization_level": 1}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus"])
 def test_a_model_of_few_rows_is_the_same_without_its_padding(method, monkeypatch):
     y = np.arange(120) % 3

@@ -36,6 +36,7 @@ def rare_classes(count):
     return x, (logits + np.random.default_rng(1).gumbel(size=logits.shape)).argmax(1)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus", long("class_experts"), "replay", long("gdumb")])
 def test_probabilities_follow_the_stream_unless_classes_are_to_count_equally(method):
     x, y = rare_classes(10_000)
@@ -51,6 +52,7 @@ def test_probabilities_follow_the_stream_unless_classes_are_to_count_equally(met
     assert fair > plain + 0.1
 
 
+@pytest.mark.long
 def test_a_drift_classifier_can_weigh_classes_equally():
     x, y = rare_classes(3000)
     scores = []
@@ -70,6 +72,7 @@ def test_class_weights_are_checked_and_the_benchmarks_ask_for_them():
         assert oddl_jax.get_config(name).stream.class_weight == "balanced"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "method, width",
     [("class_experts", 32), *(long(method, width) for method in ("class_experts", "ridge") for width in (1, 64, 130)),
@@ -374,6 +377,7 @@ def test_a_continued_run_makes_room_for_new_categories(tmp_path):
     assert np.mean(oddl_jax.load(tmp_path / "second").predict(x) == y) > 0.99
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["mdl_mixture", long("mdl_passive"), long("mdl_active")])
 def test_a_new_key_erases_nothing_and_is_learned_alike_after_a_save(method, tmp_path):
     old = pd.DataFrame(normal(2500, 2, seed=0), columns=["a", "b"])

@@ -123,6 +123,7 @@ def pixels_encoder(**options):
     return function_encoder(lambda batch: batch.reshape(len(batch), -1), "image", side=6, **options)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("architecture", ["bert", "distilbert", "mpnet", "roberta", "xlm-roberta"])
 def test_text_models_match_transformers(torch, transformers, tmp_path, architecture):
     hidden = {"hidden_dim" if architecture == "distilbert" else "intermediate_size": 24}

@@ -36,6 +36,7 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.long
 def test_batches_of_any_size_equal_one_fit_and_compile_nothing_new(fitted):
     expected, compiles = fitted.predict_proba(X), []
     jax.monitoring.register_event_duration_secs_listener(lambda event, seconds, **_: compiles.append(event))
@@ -88,6 +89,7 @@ def test_inside_rivers_progressive_validation():
     assert score[0].get() > 0.8
 
 
+@pytest.mark.long
 def test_one_at_a_time_equals_many_and_survives_saving(tmp_path):
     frame = pd.DataFrame(X[::6]).add_prefix("x").assign(colour=np.where(NUMBERS[::6] % 2, "red", None))
     one, many = DriftClassifier(), DriftClassifier()

@@ -91,6 +91,7 @@ def on_features(x, y):
     ).fit(x, y)
 
 
+@pytest.mark.long
 @pytest.mark.core
 def test_a_table_of_text_from_training_to_prediction(bert, tmp_path, capsys):
     train = tickets(200)
@@ -158,6 +159,7 @@ def test_photographs_of_any_size_through_a_function(tmp_path):
         oddl_jax.load(tmp_path / "run").predict(photos)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["oddl_s2", "oddl_u"])
 def test_a_benchmark_takes_an_encoder_and_encodes_only_the_rows_that_it_uses(method, tmp_path):
     encoded = []
@@ -173,6 +175,7 @@ def test_a_benchmark_takes_an_encoder_and_encodes_only_the_rows_that_it_uses(met
     assert oddl_jax.load(tmp_path).config.expert.classifier == "mlp"
 
 
+@pytest.mark.long
 def test_the_estimators_take_texts(bert, tmp_path):
     rows = tickets(90)
     texts, topics = rows.note.tolist(), rows.label.replace("fraud", "card")

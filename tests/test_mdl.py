@@ -93,6 +93,7 @@ def test_no_label_or_later_batch_changes_an_earlier_prediction(method, size):
     assert (plain != changed).any()
 
 
+@pytest.mark.long
 def test_predecessors_stay_within_the_association():
     """Six concepts take turns, so the best predecessor lies six models back."""
     rng = np.random.default_rng(0)

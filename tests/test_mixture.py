@@ -142,6 +142,7 @@ def test_the_gate_forgets_nothing_and_serves_rare_classes():
     assert accuracy(trainer, range(8)) > 0.93
 
 
+@pytest.mark.long
 def test_new_classes_get_room_at_any_time():
     assert [room_for(classes) for classes in (1, 4, 5, 16, 17, 65, 500)] == [4, 4, 16, 16, 64, 128, 512]
     trainer = start(small_config("oddl_plus"), classes=4)

@@ -34,6 +34,7 @@ def test_resnet18_has_the_usual_number_of_parameters(width, parameters):
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == parameters
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "settings",
     [

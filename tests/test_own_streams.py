@@ -119,6 +119,7 @@ def test_task_numbers_reach_the_scorer_and_not_the_learner(tmp_path):
         oddl_jax.train(config, tmp_path / "plain", data=plain | {"y_test": y_test[::-1]}, quiet=True)
 
 
+@pytest.mark.long
 def test_every_task_is_evaluated_whatever_the_number_of_evaluations(tmp_path):
     config = get_config("split_digits", SMALL | {"method": "oddl_s2", "run.evaluations": 1, "run.evaluation_rows": 1})
     found = oddl_jax.train(config.override({"expert.updates": 1}), tmp_path, quiet=True)

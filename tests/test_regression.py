@@ -52,6 +52,7 @@ def test_the_code_of_an_error_is_students():
     np.testing.assert_allclose(student_bits(errors, 2.0), -stats.t(3, scale=2).logpdf(errors) / np.log(2), rtol=1e-5)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", TARGETS)
 def test_awkward_targets_are_ordinary(name):
     y, least_error = TARGETS[name]

@@ -27,6 +27,7 @@ def workdir(tmp_path_factory):
     return folder / "run"
 
 
+@pytest.mark.long
 def test_the_page_is_self_contained_and_labels_stay_text(workdir):
     page = oddl_jax.write_report(workdir).read_text()
     assert all(
@@ -59,6 +60,7 @@ def test_in_a_browser(workdir, tmp_path):
     assert "<title>oddl_plus on custom</title>" in dom and "&lt;img src=x" in dom and "<script" not in dom
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("method", "title"),
     [("mdl_passive", "Dependency graph"), ("mdl_active", "Model switches"), ("mdl_mixture", "Model switches")],

@@ -73,6 +73,7 @@ def test_an_interrupted_partial_fit_learns_all_of_its_rows_or_none(method):
     check_all_or_nothing(model, lambda m: m.partial_fit(x[205:], later), lambda m: m.predict_proba(x[:9]), 25)
 
 
+@pytest.mark.long
 def test_an_interrupted_drift_estimator_learns_all_of_a_calls_rows_or_none():
     x, y = table(400)
     model = DriftClassifier()
@@ -140,6 +141,7 @@ def run_drift(folder, x, y, **changes):
     return oddl_jax.train(config, folder, quiet=True), np.load(folder / "predictions.npy")
 
 
+@pytest.mark.long
 def test_no_score_or_prediction_depends_on_how_labels_are_spelled(tmp_path):
     x, _ = table(400)
     is_rare = (x["x0"] > 1.5).to_numpy(int)
@@ -153,6 +155,7 @@ def test_no_score_or_prediction_depends_on_how_labels_are_spelled(tmp_path):
     assert all(each == found[0] for each in found)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("level, noise", [(0, 0), (0.1, 0), (1234.5, 0), (1.7e9, 0), (1.7e9, 1), (-4e13, 1)])
 def test_a_regression_is_as_good_wherever_its_target_lies(level, noise):
     x, _ = table(900)

@@ -134,6 +134,7 @@ def saved(tmp_path):
     return tmp_path / "before", estimator.partial_fit(X[10:30], Y[10:30])
 
 
+@pytest.mark.long
 def test_a_run_that_dies_anywhere_resumes_to_the_same_end(tmp_path, monkeypatch):
     (tmp_path / "run").mkdir()
     copies = what_deaths_leave(tmp_path / "run", lambda: train(tmp_path / "run"), monkeypatch)
@@ -153,6 +154,7 @@ def test_a_save_that_dies_anywhere_leaves_the_old_model_or_the_new(saved, monkey
     assert all((copy / "notes.txt").read_text() == "mine" for copy in copies)
 
 
+@pytest.mark.long
 @pytest.mark.slow
 def test_a_save_that_fails_anywhere_leaves_the_old_model_or_the_new(saved, tmp_path, monkeypatch):
     before, estimator = saved

@@ -72,6 +72,7 @@ def test_it_continues_as_its_release_did(stored, name, tmp_path):
     assert np.abs(found - recorded["continued"]).mean() < (0.04 if draws_weights else 0.02)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", ["oddl_s2", "mdl_mixture", "shuffled"])
 def test_a_finished_run_is_still_the_same_run(stored, name, monkeypatch):
     monkeypatch.chdir(stored / "format1-continued")
@@ -107,6 +108,7 @@ def recorded_in_format_2(stored, name):
     return {"x": pd.read_csv(stored / "format2" / "new.csv")} | recorded
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "name", [name if name in ("oddl_plus", "colour_ridge", "regression") else long(name) for name in FORMAT_2]
 )

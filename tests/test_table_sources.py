@@ -89,6 +89,7 @@ def all_at_once(rows, labels, method="recorder"):
     return model
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:.*is left out")
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.core
@@ -118,6 +119,7 @@ def trained(tmp_path_factory):
     return folder, frame, labels
 
 
+@pytest.mark.long
 def test_every_source_gives_the_same_predictions(trained):
     folder, frame, labels = trained
     unseen, _ = random_table(1, text=False)
