@@ -37,7 +37,7 @@ def rare_classes(count):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("method", ["ridge", "oddl_plus", long("class_experts"), "replay", long("gdumb")])
+@pytest.mark.parametrize("method", ["ridge", "oddl_plus", "class_experts", "replay", "gdumb"])
 def test_probabilities_follow_the_stream_unless_classes_are_to_count_equally(method):
     x, y = rare_classes(10_000)
     train, test = (x[:5000], y[:5000]), (x[5000:], y[5000:])
@@ -75,8 +75,8 @@ def test_class_weights_are_checked_and_the_benchmarks_ask_for_them():
 @pytest.mark.long
 @pytest.mark.parametrize(
     "method, width",
-    [("class_experts", 32), *(long(method, width) for method in ("class_experts", "ridge") for width in (1, 64, 130)),
-     long("oddl_plus", 3)],
+    [("class_experts", 32), *((method, width) for method in ("class_experts", "ridge") for width in (1, 64, 130)),
+     ("oddl_plus", 3)],
 )  # fmt: skip
 def test_probabilities_are_finite_for_any_number_of_classes_and_rows(method, width):
     random = np.random.default_rng(width)
@@ -378,7 +378,7 @@ def test_a_continued_run_makes_room_for_new_categories(tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("method", ["mdl_mixture", long("mdl_passive"), long("mdl_active")])
+@pytest.mark.parametrize("method", ["mdl_mixture", "mdl_passive", "mdl_active"])
 def test_a_new_key_erases_nothing_and_is_learned_alike_after_a_save(method, tmp_path):
     old = pd.DataFrame(normal(2500, 2, seed=0), columns=["a", "b"])
     model = DriftClassifier(method)

@@ -239,19 +239,19 @@ def test_weights_stored_in_bfloat16_are_read(torch, transformers, bert):
     np.testing.assert_allclose(found, token_states(torch, model.float(), TEXTS[0]).mean(0), atol=3e-5)
 
 
-def test_a_row_does_not_depend_on_its_batch(bert):
+def test_a_float32_row_does_not_depend_on_its_batch(bert):
     encoder = load_encoder(bert, precision="float32", cache=False)
     alone = np.concatenate([encoder.encode([text]).features for text in TEXTS])
     np.testing.assert_allclose(encoder.encode(TEXTS).features, alone, atol=1e-6)
 
 
-def test_bfloat16_only_rounds(bert):
+def test_bfloat16_only_rounds_and_a_row_does_not_depend_on_its_batch(bert):
     rounded = load_encoder(bert, precision="bfloat16", cache=False)
     together = rounded.encode(TEXTS).features
     alone = np.concatenate([rounded.encode([text]).features for text in TEXTS])
     exact = load_encoder(bert, precision="float32").encode(TEXTS).features
-    for features in (together, alone):
-        assert 0 < np.linalg.norm(features - exact) < 0.03 * np.linalg.norm(exact)
+    np.testing.assert_allclose(together, alone, atol=1e-6)
+    assert 0 < np.linalg.norm(together - exact) < 0.03 * np.linalg.norm(exact)
 
 
 def test_texts_are_packed_into_few_shapes_and_never_overlap():
@@ -460,8 +460,7 @@ def test_threads_open_one_encoder_and_encode_at_once(bert):
     with ThreadPoolExecutor(4) as pool:
         encoders, features = zip(*pool.map(encode, TEXTS * 5), strict=True)
     assert len(set(encoders)) == 1
-    expected = [alone.encode([text]).features[0] for text in TEXTS]
-    np.testing.assert_allclose(features, expected * 5, atol=1e-6)
+    np.testing.assert_allclose(features, alone.encode(TEXTS * 5).features, atol=1e-6)
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -109,9 +109,7 @@ def recorded_in_format_2(stored, name):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    "name", [name if name in ("oddl_plus", "colour_ridge", "regression") else long(name) for name in FORMAT_2]
-)
+@pytest.mark.parametrize("name", FORMAT_2)
 def test_format_2_answers_and_continues_as_its_release_did(stored, name, tmp_path):
     folder = stored / "format2"
     recorded = recorded_in_format_2(stored, name)
