@@ -145,7 +145,7 @@ def test_damage_is_reported_and_the_advice_works(damage, arguments, finished, co
 
 def test_a_newer_format_is_refused(copy):
     record = copy / "config.json"
-    record.write_text(record.read_text().replace('"format_version": 3', '"format_version": 99'))
+    record.write_text(record.read_text().replace('"format_version": 4', '"format_version": 99'))
     with pytest.raises(oddl_jax.OddlError, match="format version 99"):
         oddl_jax.load(copy)
 

@@ -64,7 +64,7 @@ def test_it_continues_as_its_release_did(stored, name, tmp_path):
 
     rows = folder / model.config.stream.path.replace("first", "second")
     oddl_jax.train(model.config.override({"stream.path": str(rows)}), tmp_path, continue_from=folder / name, quiet=True)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 4
     found = answers(oddl_jax.load(tmp_path), recorded["x"])
     assert np.abs(found - recorded["answers"]).max() > 0
     # The mean, since rounding can send a row to another expert. New random weights are drawn otherwise than then.

@@ -8,7 +8,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.files import PathLike, local_path
 from oddl_jax.storage import migrations
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 RECORD = "config.json"
 CHECKPOINTS = "checkpoints"
