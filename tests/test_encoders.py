@@ -26,6 +26,7 @@ from oddl_jax import OddlError, OnlineClassifier, function_encoder, load_encoder
 from oddl_jax.encoders import cache, packing, restore_encoder, text_model
 from oddl_jax.encoders import encoder as encoder_module
 from oddl_jax.encoders.choice import stored_choice
+from oddl_jax.storage.migrations import upgrade_encoder
 
 WORDS = ["<s>", "<pad>", "</s>", "<unk>", "query", ":", "the", "card", "is", "lost", "my", "money", "late"]
 TEXTS = ["my card is lost", "money", "the money is late late", "the card is late my money is lost " * 4]
@@ -356,12 +357,12 @@ VARIED_TEXTS = ["My CARD is lost", "money " * 30 + "the card is late " * 9, "mon
 
 
 def identity_of_version_1(folder, prompt, hashes_model_file):
-    """What version 1 of the features stored, computed without the code under test."""
+    """What version 1 of the features stored, computed without the code under test, and upgraded as on loading."""
     names = ["config.json", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json", "tokenizer.json"]
     names += ["tokenizer_config.json", *[MODEL_FILE] * hashes_model_file]
     files = {name: folder / name for name in names if (folder / name).exists()}
     digests = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in files.items()}
-    return {
+    stored = {
         "source": "folder",
         "name": str(folder),
         "revision": None,
@@ -372,6 +373,7 @@ def identity_of_version_1(folder, prompt, hashes_model_file):
         "prompt": prompt,
         "crop": True,
     }
+    return upgrade_encoder(stored)
 
 
 @pytest.mark.parametrize("option", [*OPTIONS, "ignored lower case"])
@@ -389,9 +391,9 @@ def test_options_match_sentence_transformers(bert, option):
 @pytest.mark.parametrize("hashes_model_file", [False, True])
 def test_both_digests_of_version_1_are_accepted_and_a_changed_file_is_not(bert, hashes_model_file):
     stored = identity_of_version_1(bert, "", hashes_model_file)
-    assert restore_encoder(stored).identity == stored
-    load_encoder(bert).check(stored)
-    load_encoder(bert, prompt="").check(stored)
+    assert restore_encoder(stored).identity | {"readings": stored["readings"]} == stored
+    for prompt in (None, ""):
+        load_encoder(bert, prompt=prompt).for_run(stored).check(stored)
     write(bert / (MODEL_FILE if hashes_model_file else "tokenizer_config.json"), note="changed")
     with pytest.raises(OddlError, match="differs in its settings"):
         restore_encoder(stored)

@@ -370,6 +370,7 @@ def test_a_format_1_schema_keeps_its_encoding(tmp_path):
             "hashed": True,
             "width": 16,
             "coding": "dense",
+            "spelling": {"keeps_point": False},
         },
     ]
     schema = Schema(["True", "False"], [17], columns=columns, target="outcome")

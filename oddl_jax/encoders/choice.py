@@ -113,7 +113,7 @@ class EncoderChoice:
         name, _, revision = (name, "", "") if os.path.exists(name) else name.partition("@")
         if stored:
             request = Request(name, revision or None, stored["prompt"], stored.get("crop", True))
-            return PretrainedEncoder(request, stored["settings"])
+            return PretrainedEncoder(request, stored)
         return load_encoder(name, revision or None, crop=self._crop or kind == "text")
 
 

@@ -100,7 +100,7 @@ class Encoder:
           stored: the `identity` that the run stored.
 
         Returns:
-          This encoder, or for a run of an earlier release, one that reads the model's files as that release did.
+          This encoder, or one that reads the model's files as they were read for that run.
         """
         return self
 

@@ -1,20 +1,18 @@
 """From a name on the Hugging Face hub, or a folder, to an encoder."""
 
+import functools
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from oddl_jax.encoders import resnet_model, text_model, transformer, vision_model
 from oddl_jax.encoders.encoder import CacheChoice, Encoder, digest
 from oddl_jax.encoders.model_files import ModelFiles
-from oddl_jax.encoders.sentence_settings import MODEL_FILE
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
 
 REQUIRED_PACKAGES = ("huggingface_hub", "safetensors", "tokenizers")
-# Version 1 is the basic reading of `sentence_settings`. A model that the full reading leaves as it is stays at 1.
-FEATURES_VERSION = 2
 Model = vision_model.VisionModel | text_model.TextModel
 IMAGE_MODELS = dict.fromkeys(vision_model.LAYER_NAMES, vision_model.VisionModel) | {"resnet": resnet_model.ResNetModel}
 
@@ -30,60 +28,54 @@ class Request(NamedTuple):
     cache: CacheChoice = True
 
 
-class PretrainedEncoder(Encoder):
-    """`stored_settings` is from a run's identity: the model's files are read as they were for that run."""
+class Reading(NamedTuple):
+    """How a model's files are read. An identity may list `readings`, of which one gives its digest of `settings`."""
 
-    def __init__(self, request: Request, stored_settings: str | None = None) -> None:
-        self._request = request
+    options: bool = True  # see `sentence_settings.read`
+    unhashed: Sequence[str] = ()  # files that the digest leaves out
+
+
+class PretrainedEncoder(Encoder):
+    """`stored` is a run's identity: the model's files are read as they were for that run."""
+
+    def __init__(self, request: Request, stored: Mapping[str, Any] | None = None) -> None:
         if missing := [package for package in REQUIRED_PACKAGES if importlib.util.find_spec(package) is None]:
             raise OddlError(f"pretrained encoders need {', '.join(missing)}: pip install 'oddl_jax[encoders]'")
         precision = transformer.fastest_precision() if request.precision == "auto" else request.precision
         if precision not in transformer.PRECISIONS:
             raise OddlError(f"an encoder's precision is auto, {' or '.join(transformer.PRECISIONS)}, not {precision!r}")
-        request = request._replace(precision=precision)
+        self.precision = precision
+        self._request = request._replace(precision=precision)
 
         keep_compiled_code()
         files = ModelFiles(request.name, request.revision)
-        model = _model(files, request, basic=True)
-        self._version_1_digests = _digests_of_version_1(files, request.crop)
-        self._version = 1
-        if stored_settings in self._version_1_digests:
-            settings = stored_settings
-        else:
-            basic_model = model
-            model = _model(files, request, basic=False)
-            if model.settings != basic_model.settings:
-                self._version = FEATURES_VERSION
-            settings = _settings_digest(self._version, files.digests, request.crop)
+        for reading in (stored or {}).get("readings", [{}]):
+            self.model, settings = _read(files, self._request, Reading(**reading))
+            if stored and settings == stored["settings"]:
+                break
         identity = {
             "source": "folder" if files.revision is None else "hub",
             "name": files.name,
             "revision": files.revision,
-            "kind": model.kind,
-            "size": model.size,
+            "kind": self.model.kind,
+            "size": self.model.size,
             "weights": files.fetch_weights(),
             "settings": settings,
-            "prompt": model.prompt,
+            "prompt": self.model.prompt,
             "crop": request.crop,
         }
-        self.model = model
-        self.precision = precision
-        super().__init__(identity, model.compute, request.cache, precision)
+        identity |= {"readings": [reading]} if reading else {}
+        super().__init__(identity, self.model.compute, request.cache, precision)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the model, and holds no weights."""
-        return _unpickled, (self.identity, self._request.precision, self._request.cache)
+        return functools.partial(restore_encoder, precision=self.precision, cache=self._request.cache), (self.identity,)
 
     def for_run(self, stored: Mapping[str, Any]) -> Encoder:
-        if self._version == 1 or stored["settings"] not in self._version_1_digests:
+        if stored["settings"] == self.identity["settings"]:
             return self
         request = self._request._replace(name=self.identity["name"], revision=self.identity["revision"])
-        return PretrainedEncoder(request, stored["settings"])
-
-    def check(self, stored: Mapping[str, Any]) -> None:
-        if self._version == 1 and stored.get("settings") in self._version_1_digests:
-            stored = {**stored, "settings": self.identity["settings"]}
-        super().check(stored)
+        return PretrainedEncoder(request, stored)
 
 
 def load_encoder(
@@ -122,40 +114,26 @@ def restore_encoder(stored: Mapping[str, Any], *, precision: str = "auto", cache
     if stored["source"] == "folder" and not os.path.isdir(stored["name"]):
         raise OddlError(f"the run's encoder was in {stored['name']}, which is gone: put it back, or name a copy of it")
     request = Request(stored["name"], stored["revision"], stored["prompt"], stored["crop"], precision, cache)
-    encoder = PretrainedEncoder(request, stored["settings"])
+    encoder = PretrainedEncoder(request, stored)
     encoder.check(stored)
     return encoder
 
 
-def _unpickled(identity: Mapping[str, Any], precision: str, cache: CacheChoice) -> Encoder:
-    return restore_encoder(identity, precision=precision, cache=cache)
-
-
-def _settings_digest(version: int, file_digests: Mapping[str, str], crop: bool) -> str:
-    return digest([version, file_digests] if crop else [version, file_digests, "uncropped"])
-
-
-def _digests_of_version_1(files: ModelFiles, crop: bool) -> set[str]:
-    """The `settings` that version 1 may have stored, from `files` that have had only the basic reading.
-
-    It hashed config_sentence_transformers.json only if it was given no prompt, and did not record whether it was.
-    """
-    without = {file: content for file, content in files.digests.items() if file != MODEL_FILE}
-    if "tokenizer.json" in without and files.has(MODEL_FILE):
-        files.read(MODEL_FILE)
-    return {_settings_digest(1, without, crop), _settings_digest(1, files.digests, crop)}
-
-
-def _model(files: ModelFiles, request: Request, *, basic: bool) -> Model:
+def _read(files: ModelFiles, request: Request, reading: Reading) -> tuple[Model, str]:
+    """The model, and the digest of all that decides its features, beside its weights."""
     try:
-        return _supported_model(files, request.precision, request.prompt, request.crop, basic)
+        model = _supported_model(files, request.precision, request.prompt, request.crop, reading.options)
     except OddlError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise OddlError(f"{files.name}: a setting in its JSON files is missing or malformed ({error!r})") from None
+    hashed = {file: content for file, content in files.digests.items() if file not in reading.unhashed}
+    # The same files can give two sets of features: with their options, and without. Stored runs depend on this digest.
+    deciding = [2 if model.has_options else 1, hashed]
+    return model, digest(deciding if request.crop else [*deciding, "uncropped"])
 
 
-def _supported_model(files: ModelFiles, precision: str, prompt: str | None, crop: bool, basic: bool) -> Model:
+def _supported_model(files: ModelFiles, precision: str, prompt: str | None, crop: bool, options: bool) -> Model:
     config = files.json("config.json")
     if config.get("auto_map"):
         raise OddlError(f"{files.name}: it runs code of its own (auto_map in config.json), and remote code is refused")
@@ -168,7 +146,7 @@ def _supported_model(files: ModelFiles, precision: str, prompt: str | None, crop
     elif architecture in text_model.ARCHITECTURES:
         if not crop:
             raise OddlError(f"{files.name} encodes texts, and `crop` is for images")
-        model = text_model.TextModel(files, config, precision, prompt, basic)
+        model = text_model.TextModel(files, config, precision, prompt, options)
     else:
         raise OddlError(
             f"{files.name}: its architecture is {architecture or 'not named in config.json'}. Those supported are "

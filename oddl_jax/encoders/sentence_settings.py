@@ -41,14 +41,14 @@ class SentenceSettings(NamedTuple):
     most_features: int | None = None
 
 
-def read(files: ModelFiles, positions: int, prompt: str | None, *, basic: bool) -> SentenceSettings:
+def read(files: ModelFiles, positions: int, prompt: str | None, *, options: bool) -> SentenceSettings:
     """The settings that the model's files declare.
 
     Args:
         files: the model's.
         positions: the most tokens that the network takes.
         prompt: replaces the model's own.
-        basic: leaves out OTHER_SENTENCE_FILES and all that `_with_options` reads, for a run that learned without them.
+        options: whether to follow OTHER_SENTENCE_FILES, and all that `_with_options` reads.
     """
     modules = files.json("modules.json", optional=True)
     steps = [_step(module) for module in modules]
@@ -58,13 +58,14 @@ def read(files: ModelFiles, positions: int, prompt: str | None, *, basic: bool) 
             "Transformer, then Pooling, then Normalize or nothing"
         )
     pooling = files.json(f"{modules[1]['path']}/config.json") if modules else {"pooling_mode": "mean"}
+    declared = files.json(MODEL_FILE, optional=True)
     if prompt is None:
-        prompt = _declared_prompt(files)
+        prompt = _declared_prompt(files.name, declared)
     if prompt and not pooling.get("include_prompt", True):
         raise OddlError(f"{files.name}: pooling that leaves out the prompt is not supported")
 
     sentence = files.json("sentence_bert_config.json", optional=True)
-    if not sentence and not basic:
+    if not sentence and options:
         sentence = _other_sentence_file(files)
     tokenizer = files.json("tokenizer_config.json", optional=True)
     max_tokens = sentence.get("max_seq_length") or tokenizer.get("model_max_length") or positions
@@ -75,7 +76,7 @@ def read(files: ModelFiles, positions: int, prompt: str | None, *, basic: bool) 
         lower_case=sentence.get("do_lower_case", False),
         prompt=prompt,
     )
-    return settings if basic else _with_options(settings, files, sentence, tokenizer)
+    return _with_options(settings, files, sentence, tokenizer) if options else settings
 
 
 def _other_sentence_file(files: ModelFiles) -> dict[str, Any]:
@@ -136,8 +137,7 @@ def _poolings(model: str, declared: dict[str, Any]) -> tuple[str, ...]:
     return poolings
 
 
-def _declared_prompt(files: ModelFiles) -> str:
-    declared = files.json(MODEL_FILE, optional=True)
+def _declared_prompt(model: str, declared: dict[str, Any]) -> str:
     if default := declared.get("default_prompt_name"):
         return declared["prompts"][default]
-    return E5_PROMPT if E5_NAMES.fullmatch(files.name) else ""
+    return E5_PROMPT if E5_NAMES.fullmatch(model) else ""

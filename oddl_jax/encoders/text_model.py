@@ -84,7 +84,7 @@ class TextModel:
     kind = "text"
 
     def __init__(
-        self, files: ModelFiles, config: dict[str, Any], precision: str, prompt: str | None, basic: bool
+        self, files: ModelFiles, config: dict[str, Any], precision: str, prompt: str | None, options: bool
     ) -> None:
         self._files = files
         self._architecture = ARCHITECTURES[config["model_type"]]
@@ -94,7 +94,8 @@ class TextModel:
             raise OddlError(f"{files.name}: decoders, and positions that are not absolute, are not supported")
         self._first_position = config.get("pad_token_id", 1) + 1 if self._architecture.positions_follow_padding else 0
         positions = config["max_position_embeddings"] - self._first_position
-        self.settings = sentence_settings.read(files, positions, prompt, basic=basic)
+        self.settings = sentence_settings.read(files, positions, prompt, options=options)
+        self.has_options = self.settings != sentence_settings.read(files, positions, prompt, options=False)
         self.prompt = self.settings.prompt
         self._tokenizer_json = files.read("tokenizer.json")
         layout = Layout(

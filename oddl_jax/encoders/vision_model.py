@@ -56,7 +56,7 @@ PREPROCESSING_DEFAULTS: dict[str, dict[str, Any]] = {
 class VisionModel:
     kind = "image"
     prompt = ""
-    settings = None  # a text model's are its SentenceSettings
+    has_options = False
 
     def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str, crop: bool) -> None:
         self._files = files

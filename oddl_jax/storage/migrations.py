@@ -86,9 +86,35 @@ def _record_to_3(record: Record) -> Record:
     return _with_old_defaults(record, values)
 
 
+def _column_to_4(entry: Record) -> Record:
+    """Spells out how format 1 coded a category."""
+    if entry.get("coding") != "dense":
+        return entry
+    # A whole float may have been keyed as 12 or as 12.0. The stored keys show which.
+    keeps_point = any(key.endswith(".0") for key in entry["values"])
+    return entry | {"spelling": {"keeps_point": keeps_point}}
+
+
+def upgrade_encoder(identity: Record | None) -> Record | None:
+    """A text model's digest does not say how its files were read, so this lists each way in which they may have been.
+
+    Before format 3 their options were not followed, and one file was hashed only if no prompt was given. A model of
+    format 3 may have been continued from such a one.
+    """
+    if not identity or identity["kind"] != "text" or identity["source"] == "function":
+        return identity
+    readings = [{"options": False}, {"options": False, "unhashed": ["config_sentence_transformers.json"]}, {}]
+    return {"readings": readings} | identity
+
+
+def _record_to_4(record: Record) -> Record:
+    schema = _with_columns(record, _column_to_4)["schema"]
+    return record | {"schema": schema | {"encoder": upgrade_encoder(schema.get("encoder"))}}
+
+
 def upgrade_record(record: Record) -> Record:
     """The content of a `config.json`."""
-    return _since(record["format_version"], _record_to_2, _record_to_3)({"inherited": []} | record)
+    return _since(record["format_version"], _record_to_2, _record_to_3, _record_to_4)({"inherited": []} | record)
 
 
 def _manifest_to_2(manifest: Record) -> Record:
@@ -99,12 +125,12 @@ def _manifest_to_3(manifest: Record) -> Record:
     extra = dict(manifest["extra"])
     if row := extra.pop("experts_stopped_at", 0):
         extra["milestones"] = {"experts_stopped_at": row}
-    if "record" in extra:
-        extra["record"] = upgrade_record(extra["record"])
     return {"added": 0, "alerts": []} | manifest | {"extra": extra}
 
 
 def upgrade_manifest(manifest: Record) -> Record:
+    if record := manifest["extra"].get("record"):
+        manifest = manifest | {"extra": manifest["extra"] | {"record": upgrade_record(record)}}
     return _since(manifest["format_version"], _manifest_to_2, _manifest_to_3)(manifest)
 
 

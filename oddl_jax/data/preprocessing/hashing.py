@@ -38,6 +38,12 @@ def hashed_words(texts: list[str], width: int = TEXT_WIDTH) -> np.ndarray:
     return features
 
 
+def dense_code(key: str, width: int) -> Code:
+    """Every feature, each with a sign of its own. Stored models depend on this hash."""
+    bits = np.unpackbits(np.frombuffer(hashlib.sha256(key.encode()).digest(), np.uint8))
+    return tuple(enumerate(((bits[:width] - 0.5) / 2).tolist()))
+
+
 class Slots:
     """A feature for each of a column's first keys, which are appended to its entry's `values`.
 
@@ -58,46 +64,22 @@ class Slots:
     def width(self) -> int:
         return len(self.places)
 
-    @property
-    def full(self) -> bool:
-        return len(self.keys) == self.width
-
     def key(self, value: Any) -> str:
-        return cells.category_key(value)
+        spelling = self.entry.get("spelling")
+        return cells.lower_case_key(value, **spelling) if spelling else cells.category_key(value)
 
     def code(self, key: str, extend: bool) -> Code:
         """Nothing for a new key while there is room for it, unless `extend` gives it that room."""
-        if key in self._codes:
-            return self._codes[key]
-        if self.full:
+        if key not in self._codes and len(self.keys) == self.width:
             if extend:
                 self.entry["hashed"] = True
-            return hashed_code(key, self.width, self.hashes)
-        if not extend:
-            return ()
-        self.keys.append(key)
-        self._codes[key] = ((len(self.keys) - 1, 1.0),)
-        return self._codes[key]
+            is_dense = self.entry.get("coding") == "dense"
+            return dense_code(key, self.width) if is_dense else hashed_code(key, self.width, self.hashes)
+        if key not in self._codes and extend:
+            self._codes[key] = ((len(self.keys), 1.0),)
+            self.keys.append(key)
+        return self._codes.get(key, ())
 
     def truncate(self, count: int) -> None:
         while len(self.keys) > count:
             del self._codes[self.keys.pop()]
-
-
-class DenseSlots(Slots):
-    """For a column whose `coding` is "dense": a key without a feature of its own sets all of them."""
-
-    def code(self, key: str, extend: bool) -> Code:
-        if key in self or not self.full:
-            return super().code(key, extend)
-        bits = np.unpackbits(np.frombuffer(hashlib.sha256(key.encode()).digest(), np.uint8))
-        return tuple(enumerate(((bits[: self.width] - 0.5) / 2).tolist()))
-
-    def key(self, value: Any) -> str:
-        if cells.is_null(value):
-            return ""
-        text = (value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)).strip().lower()
-        # A whole float may have been keyed as 12 or as 12.0. The stored keys show which.
-        if isinstance(value, float) and not any(key.endswith(".0") for key in self.keys):
-            text = text.removesuffix(".0")
-        return "" if text in cells.MISSING else text

@@ -15,7 +15,8 @@ A schema's `columns` are JSON objects with a `name` and a `kind`. Those with fea
 
 A column marked `ignored` keeps its features, and is read as missing. One marked `empty` has had no value to judge it
 by, and a `tentative` category had few. One marked `hashed` has run out of room, and one marked `added` came after the
-model had started.
+model had started. A category whose `coding` is "dense" hashes a value over all of its features, and one with a
+`spelling` has its keys from `cells.lower_case_key`.
 """
 
 import contextlib
@@ -105,8 +106,7 @@ class Vectorizer:
         if entry["kind"] == "sparse":
             self.sparse = hashing.Slots(entry, places, 1)
         elif entry["kind"] == "category":
-            kind = hashing.DenseSlots if entry.get("coding") == "dense" else hashing.Slots
-            self.slots[name] = kind(entry, places, CATEGORY_HASHES)
+            self.slots[name] = hashing.Slots(entry, places, CATEGORY_HASHES)
         elif entry["kind"] == "more" and (slots := self.slots.get(name, self.sparse)):
             slots.places = np.append(slots.places, places)
 

@@ -57,14 +57,27 @@ def is_missing(value: Any) -> bool:
     return tidy(value) in MISSING if isinstance(value, str) else is_null(value)
 
 
+def to_text(value: Any) -> str:
+    """Empty for a null."""
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "replace")
+    return "" if is_null(value) else str(value)
+
+
 def category_key(value: Any) -> str:
     """The text by which a value is known, or nothing if it is blank. 12, 12.0 and "12.0" are one."""
-    if is_null(value):
-        return ""
-    text = tidy(value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value))
+    text = tidy(to_text(value))
     if _WHOLE_WITH_POINT.fullmatch(text):
         return text.partition(".")[0]
     return "" if text in BLANKS else text
+
+
+def lower_case_key(value: Any, keeps_point: bool) -> str:
+    """A `category_key` that evens out case alone, and takes `NA` and the like for blanks."""
+    text = to_text(value).strip().lower()
+    if isinstance(value, float) and not keeps_point:
+        return text.removesuffix(".0")
+    return "" if text in MISSING else text
 
 
 def to_number(value: Any, notation: Notation, unit: str = "") -> float | None:
