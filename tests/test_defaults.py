@@ -65,7 +65,7 @@ def test_a_drift_classifier_can_weigh_classes_equally():
 
 def test_class_weights_are_checked_and_the_benchmarks_ask_for_them():
     with pytest.raises(OddlError, match="class_weight"):
-        OnlineClassifier(class_weight={0: 2}).fit(*rare_classes(20))
+        OnlineClassifier(class_weight="even").fit(*rare_classes(20))
     with pytest.warns(UserWarning, match="keeps the rule of its paper"):
         OnlineClassifier("er_ace", settings=SMALL, class_weight="balanced").fit(*rare_classes(5))
     for name in ("split_digits", "split_mnist", "split_fashion", "split_cifar100", "split_banking77"):

@@ -16,13 +16,12 @@ from oddl_jax.settings.registry import METHODS
 
 EXPORTED = {name: getattr(module, name) for module in (oddl_jax, parts) for name in module.__all__}
 EXPORTED["Encoder"] = Encoder
-INTERNAL_MARK = "# The rest is for the package's own interfaces"
 QUICK_EXAMPLES = ("oddl_jax.core.batch", "oddl_jax.encoders.", "oddl_jax.kernels.", "oddl_jax.settings.")
 
 
 def public_members(cls):
     """The methods and properties that the package defines, inherited ones included."""
-    internal = re.findall(r"def (\w+)", inspect.getsource(cls).partition(INTERNAL_MARK)[2])
+    internal = dir(oddl_jax.Model.__base__) if cls is oddl_jax.Model else ()
     for name in dir(cls):
         member = inspect.getattr_static(cls, name)
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
@@ -64,7 +63,9 @@ def test_a_public_name_documents_its_arguments_and_result(name):
     item = PUBLIC[name]
     assert item.__doc__, "it has no docstring of its own"
     docstring = inspect.cleandoc(item.__doc__)
-    if inspect.isfunction(item):
+    if same := re.match(r"As `([\w.]+)`", docstring):
+        assert [*map(str.lower, parameters(item))] == [*map(str.lower, parameters(PUBLIC[same[1]]))]
+    elif inspect.isfunction(item):
         assert entries(docstring, "Args") == parameters(item)
         assert ("\nReturns:\n" in docstring) == (inspect.signature(item).return_annotation is not None)
     elif inspect.isclass(item) and fields_of(item):

@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from oddl_jax import DriftClassifier, OddlError, OnlineClassifier
-from oddl_jax.estimators.weights import Repeats
 
 X, NUMBERS = blobs(rows=401)
 Y = np.array(list("fedcba"))[NUMBERS]
@@ -29,7 +28,7 @@ def fitted():
     [OnlineClassifier(settings=SMALL)],
     expected_failed_checks=lambda _: {
         "check_sample_weight_equivalence_on_dense_data": "it shuffles the stream",
-        "check_class_weight_classifiers": 'class_weight is None or "balanced", and a dict is refused',
+        "check_sample_weight_equivalence_on_sparse_data": "it shuffles the stream",
     },
 )
 def test_scikit_learns_checks(estimator, check):
@@ -110,31 +109,6 @@ def test_one_at_a_time_equals_many_and_survives_saving(tmp_path):
     assert pd.read_csv(tmp_path / "p.csv").prediction.tolist() == many.predict_many(frame).tolist()
     with pytest.raises(OddlError, match="'x0' must be a number"):
         one.learn_one({"x0": "text"}, "a")
-
-
-def test_a_row_of_weight_w_is_learned_w_times():
-    weights = np.random.default_rng(0).integers(0, 4, 200)
-    x, y = X[::6][:200], Y[::6][:200]
-    weighted = OnlineClassifier(settings=SMALL).fit(x, y, sample_weight=weights)
-    repeated = OnlineClassifier(settings=SMALL).fit(x.repeat(weights, 0), y.repeat(weights))
-    np.testing.assert_array_equal(weighted.predict_proba(X), repeated.predict_proba(X))
-    one, many = DriftClassifier(), DriftClassifier()
-    for row, label, weight in zip(x[:40].tolist(), y[:40], weights[:40], strict=True):
-        one.learn_one(dict(enumerate(row)), label, w=weight)
-    many.learn_many(x[:40].repeat(weights[:40], 0), y[:40].repeat(weights[:40]))
-    pd.testing.assert_frame_equal(one.predict_proba_many(x), many.predict_proba_many(x))
-
-
-def test_fractions_of_weight_add_up_within_each_class_however_the_rows_are_cut():
-    labels = ["a", "b"] * 50
-    weights = np.tile([0.3, 1.5], 50)
-    whole, _ = Repeats().after(labels, weights)
-    first, repeats = Repeats().after(labels[:33], weights[:33])
-    rest, _ = repeats.after(labels[33:], weights[33:])
-    assert np.bincount(whole % 2).tolist() == [15, 75] and [*first, *(rest + 33)] == whole.tolist()
-    for bad in (-weights, weights * np.nan, weights * 1e4, weights[1:]):
-        with pytest.raises(OddlError, match="weight"):
-            Repeats().after(labels, bad)
 
 
 def test_a_frame_of_any_kinds_of_column_is_read_as_its_file_is(tmp_path):

@@ -58,7 +58,7 @@ def predict_then_learn_late(
     rows, records = jax.tree.map(write, (queue.rows, queue.records), arriving)
     due, due_records = trees.take((rows, records), (queue.position - delay + jnp.arange(len(batch.y))) % size)
     if learner.forecasting:
-        live, info = learner.forecasting.step_late(live, due, due_records)
+        live, info = learner.forecasting.step_late(live, due, due_records, None)
     else:
         live, info = unless_unlabelled(step, live, due)
     later = Queue(rows, records, (queue.position + len(batch.y)) % size)

@@ -125,8 +125,9 @@ class Forecasting(NamedTuple):
     operations, so they are compiled as one kernel.
     """
 
-    step_late: Callable[[Any, Batch, Array], tuple[Any, Info]]  # with each row's `Prediction.record`
-    step_row: Callable[[Any, Batch, Array], tuple[Any, Info, Prediction]]  # one row, and what it would predict now
+    # Both take each row's `Prediction.record`, then how many times to learn each row, or None for once.
+    step_late: Callable[[Any, Batch, Any, Any], tuple[Any, Info]]
+    step_row: Callable[[Any, Batch, Any, Any], tuple[Any, Info, Prediction]]  # one row, and what it would predict now
 
 
 class Unused(NamedTuple):

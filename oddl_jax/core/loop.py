@@ -1,6 +1,7 @@
 """Stepping a learner through batches in compiled loops."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ from jax import Array
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.delay import predict_then_learn_late
 from oddl_jax.core.learner import Info, Learner, State, no_growth
-from oddl_jax.core.prequential import Step, predict_then_learn, unless_unlabelled
+from oddl_jax.core.prequential import predict_then_learn, unless_unlabelled
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import compiling, devices, trees
 from oddl_jax.networks.convolution import is_slow_in_a_loop
@@ -24,23 +25,51 @@ class Stepping(NamedTuple):
     prequential: bool = False  # predict each batch before learning it
     skips: bool = False  # some batch may have no row to learn
     delay: int = 0  # of the labels, in rows. With one, the live state is a `Delayed`
+    repeats: bool = False  # the batches are `RepeatedBatch`es
 
 
-def _step_function(stepping: Stepping, state: State) -> Step:
+class RepeatedBatch(NamedTuple):
+    """A `Batch` of a drift stream whose rows are predicted once, and learned `copies` (B,) times."""
+
+    x: Array
+    y: Array
+    mask: Array
+    copies: Array
+
+
+def _step_function(stepping: Stepping, state: State) -> Callable[[Any, Any], tuple[Any, Info]]:
+    learner = stepping.learner
     # Under jit a step is traced once, however often its shapes and its loop ask for it.
-    own_step = jax.jit(stepping.learner.step, inline=True)
+    own_step = jax.jit(learner.step, inline=True)
 
     @functools.partial(jax.jit, inline=True)
     def step(live: Any, batch: Batch) -> tuple[Any, Info]:
         if stepping.delay:
-            delayed = state._replace(live=live)
-            live, info = predict_then_learn_late(stepping.learner, own_step, delayed, batch, stepping.delay)
+            live, info = predict_then_learn_late(learner, own_step, state._replace(live=live), batch, stepping.delay)
         elif stepping.prequential:
-            live, info = predict_then_learn(stepping.learner, own_step, state._replace(live=live), batch)
+            live, info = predict_then_learn(learner, own_step, state._replace(live=live), batch)
         else:
             live, info = own_step(live, batch)
         return live, info._replace(signal=jnp.asarray(info.signal, bool))
 
+    def repeated_step(live: Any, repeated: RepeatedBatch) -> tuple[Any, Info]:
+        x, y, mask, copies = repeated
+        if learner.forecasting:
+            prediction = learner.predict(live, x)
+            live, info = learner.forecasting.step_late(live, Batch(x, y, mask), prediction.record, copies)
+            return live, info.answered(prediction)
+
+        def again(turn: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
+            live, signal = carry
+            live, info = own_step(live, Batch(x, y, mask & (copies > turn)))
+            return live, signal | info.signal
+
+        live, info = unless_unlabelled(step, live, Batch(x, y, mask & (copies > 0)))
+        live, signal = jax.lax.fori_loop(1, (mask * copies).max(), again, (live, info.signal))
+        return live, info._replace(signal=signal)
+
+    if stepping.repeats:
+        return repeated_step
     return functools.partial(unless_unlabelled, step) if stepping.skips else step
 
 

@@ -101,7 +101,7 @@ class DriftClassifier(StreamEstimator, Classifier):
         """Predicts the class probabilities of several rows, each as if it were the next of the stream.
 
         Args:
-          X: N rows, as a DataFrame, an array or a list of dicts.
+          X: N rows, as any library's data frame, an array or a list of dicts.
 
         Returns:
           A frame of N rows, with a column for each label seen so far. It keeps a DataFrame's index.
@@ -116,7 +116,7 @@ class DriftClassifier(StreamEstimator, Classifier):
         """Predicts the labels of several rows, each as if it were the next of the stream.
 
         Args:
-          X: N rows, as a DataFrame, an array or a list of dicts.
+          X: N rows, as any library's data frame, an array or a list of dicts.
 
         Returns:
           The N labels, as from `predict_one`. They are missing values before anything has been learned.
@@ -192,7 +192,7 @@ class DriftRegressor(StreamEstimator, Regressor):
         """Predicts the targets of several rows, each as if it were the next of the stream.
 
         Args:
-          X: N rows, as a DataFrame, an array or a list of dicts.
+          X: N rows, as any library's data frame, an array or a list of dicts.
 
         Returns:
           The N predicted numbers. They keep a DataFrame's index.
@@ -203,7 +203,7 @@ class DriftRegressor(StreamEstimator, Regressor):
         """Predicts the targets and 90% intervals of several rows, each as if it were the next of the stream.
 
         Args:
-          X: N rows, as a DataFrame, an array or a list of dicts.
+          X: N rows, as any library's data frame, an array or a list of dicts.
 
         Returns:
           A frame of N rows, with the columns `prediction`, `lower` and `upper`.

@@ -15,7 +15,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.model.model import Model
 
 REVIEW_ROWS = (60, 250, 1000, 2000)
-Rows = tuple[Chunk | Mapping[Any, Any], Sequence[Any]]  # a chunk or one dict, and the labels
+Rows = tuple[Chunk | Mapping[Any, Any], Sequence[Any], Sequence[float]]  # a chunk or one dict, labels and weights
 
 
 class FirstRows:
@@ -25,8 +25,8 @@ class FirstRows:
         self.batches: list[Rows] = []
         self.count = 0
 
-    def add(self, rows: Chunk | Mapping[Any, Any], labels: Sequence[Any]) -> None:
-        self.batches.append((rows, labels))
+    def add(self, rows: Chunk | Mapping[Any, Any], labels: Sequence[Any], weights: Sequence[float]) -> None:
+        self.batches.append((rows, labels, weights))
         self.count += len(labels)
         if self.count >= REVIEW_ROWS[-1]:
             self.batches = []
@@ -37,12 +37,12 @@ class FirstRows:
     def _chunks(self) -> Iterator[Chunk]:
         """Dicts that follow one another make one chunk, which is far quicker to read."""
         for is_chunk, group in itertools.groupby(
-            (rows for rows, _ in self.batches), lambda rows: isinstance(rows, Chunk)
+            (rows for rows, *_ in self.batches), lambda rows: isinstance(rows, Chunk)
         ):
             kept: list[Any] = list(group)
             yield from kept if is_chunk else [chunks.from_rows(kept)]
 
-    def reviewed(self, model: Model, chunk: Chunk, labels: Sequence[Any]) -> Model | None:
+    def reviewed(self, model: Model, chunk: Chunk, labels: Sequence[Any], weights: Sequence[float]) -> Model | None:
         """A model learned afresh from these rows and the new ones, if they show that `model` misreads a column."""
         tables = [*self._chunks(), chunk]
         choice = model.preprocessor.choice
@@ -53,7 +53,8 @@ class FirstRows:
             x = np.concatenate([preprocessor.encode(rows, extend=fresh is not None) for rows in tables])
         except OddlError:  # such as a placeholder before numbers. It was accepted, so it must not block later rows
             return None
-        target, y = model.target.extended([*(label for _, some in self.batches for label in some), *labels])
+        calls = [*self.batches, (chunk, labels, weights)]
+        target, y = model.target.extended([label for _, some, _ in calls for label in some])
         if fresh is None:
             if model.origins.suit(x, y):
                 return None
@@ -63,8 +64,7 @@ class FirstRows:
         assert fresh.monitor is not None and model.monitor is not None
         fresh.target = target
         fresh.monitor = fresh.monitor.start(x.shape[1], max(model.monitor.rows - self.count, 0))
-        for _ in fresh.learn_rows(x, y):
-            pass
+        fresh.learn_all(x, y, fresh.stream_copies(y, np.concatenate([some for *_, some in calls])))
         later_alerts = [alert for alert in fresh.monitor.alerts if alert["row"] >= model.monitor.rows]
         fresh.monitor.alerts = model.changes() + later_alerts
         return fresh

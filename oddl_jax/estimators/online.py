@@ -6,9 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.layout import KIND_SETTINGS
 from oddl_jax.data.preprocessing.preprocessor import infer_schema, is_numeric_frame, is_table
 from oddl_jax.encoders.choice import EncoderLike, new_choice, with_encoder
@@ -16,11 +18,11 @@ from oddl_jax.errors import OddlError
 from oddl_jax.estimators import decisions
 from oddl_jax.estimators.locks import lock_of
 from oddl_jax.estimators.nested_settings import EstimatorWithSettings
-from oddl_jax.estimators.weights import Repeats
 from oddl_jax.files import PathLike
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.model.ineffective import warn_of_ineffective_settings
 from oddl_jax.model.model import Model, refuse_tracers
+from oddl_jax.model.weights import checked_weights
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.presets import changes_from, get_config, resolve_method
 from oddl_jax.storage.workdir import Workdir
@@ -31,16 +33,17 @@ _ACCEPTED: dict[str, Any] = {"allow_nd": True, "ensure_all_finite": "allow-nan"}
 class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
     """A scikit-learn classifier that learns in one pass over the rows, in the order given.
 
-    It takes vectors (N, D), images (N, H, W) or (N, H, W, C), a DataFrame, or a list of dicts. Threads may predict
-    while one learns. A call that fails or is interrupted leaves the estimator as it was.
+    It takes vectors (N, D), images (N, H, W) or (N, H, W, C), a sparse matrix, any library's data frame, or a list of
+    dicts. Threads may predict while one learns. A call that fails or is interrupted leaves the estimator as it was.
+    The methods that change it return it.
 
     Args:
       method: any method that suits the `custom` config and learns from labels.
       settings: changes to that config, such as `{"memory": 500}`. `set_params` reaches one as `settings__memory`.
       encoder: a pretrained model's name or folder, "auto", or a function from a batch to features. X may then be texts,
         image files or Pillow images, and a table's free text goes through it.
-      class_weight: None for probabilities that follow the stream's class frequencies, or "balanced" for every class to
-        count equally.
+      class_weight: None for probabilities that follow the stream's class frequencies, "balanced" for every class to
+        count equally, or a dict from labels to weights, which multiply their rows' sample weights.
       random_state: the seed, an integer.
       positive: the label that `threshold` and `alert_budget` are about. These three may be changed after fitting.
       threshold: `predict` gives that label where its probability is at least this, and nowhere else.
@@ -58,7 +61,6 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
 
     model_: Model
     classes_: np.ndarray
-    _repeats: Repeats
 
     def __init__(
         self,
@@ -66,7 +68,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         *,
         settings: Mapping[str, Any] | None = None,
         encoder: EncoderLike | None = None,
-        class_weight: str | None = None,
+        class_weight: str | Mapping[Any, float] | None = None,
         random_state: int = 0,
         positive: Any = None,
         threshold: float | None = None,
@@ -85,6 +87,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.three_d_array = True
+        tags.input_tags.sparse = True
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -93,9 +96,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         Args:
           X: N rows, in the order in which to learn them.
           y: (N,) labels.
-          sample_weight: (N,) how many rows each counts as. `ridge`, and `oddl_plus` with class densities, weight their
-            sums by it. Other methods learn a row of weight w that many times, up to 1,000, and a fraction carries over
-            to the next row of its class.
+          sample_weight: (N,) how many rows each counts as. If all are below 1, they are scaled up.
 
         Returns:
           This estimator.
@@ -117,61 +118,25 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         return self._learn(X, y, classes, sample_weight, restart=False)
 
     def rename_labels(self, names: Mapping[Any, Any]) -> Self:
-        """Renames classes. Those that come to share a name become one class.
-
-        Every method can rename. Joining classes needs `ridge`, or `oddl_plus` with class densities. `positive` is
-        renamed with its class.
-
-        Args:
-          names: the new label for each old one that is to change.
-
-        Returns:
-          This estimator.
-        """
+        """As `Model.rename_labels`, in place. `positive` and the keys of `class_weight` are renamed too."""
         self._correct(lambda model: model.rename_labels(names))
         self.positive = names.get(self.positive, self.positive)
+        if isinstance(self.class_weight, Mapping):
+            self.class_weight = {names.get(label, label): weight for label, weight in self.class_weight.items()}
         return self
 
     def drop_labels(self, labels: Iterable[Any]) -> Self:
-        """Removes classes, and the copies of their rows. It needs `ridge`, or `oddl_plus` with class densities.
-
-        How the rows varied within their class may stay in the sums. To erase that too, `forget` them.
-
-        Args:
-          labels: the labels to remove.
-
-        Returns:
-          This estimator.
-        """
+        """As `Model.drop_labels`, in place."""
         return self._correct(lambda model: model.drop_labels(labels))
 
     def forget(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Takes learned rows out again. It needs `ridge`, or `oddl_plus` with class densities.
-
-        The rows leave the sums, every buffer and sample, and the encoder's cache. A class with no rows left is removed.
-
-        Args:
-          X: N rows that were learned.
-          y: the (N,) labels that they were learned with.
-          sample_weight: the (N,) weights that they were learned with, if any.
-
-        Returns:
-          This estimator.
-
-        Raises:
-          OddlError: if a row is found not to have been learned. In a large model that cannot always be found.
-        """
-        return self._correct(lambda model: model.forget(self._checked(X), column_or_1d(y), sample_weight=sample_weight))
+        """As `Model.forget`, in place. The sample weights are multiplied by `class_weight`, as in `fit`."""
+        y = as_labels(y)
+        weights = self._weights(y, sample_weight)
+        return self._correct(lambda model: model.forget(self._checked(X), y, sample_weight=weights))
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Predicts class probabilities.
-
-        Args:
-          X: N rows, of the kind given to `fit`.
-
-        Returns:
-          (N, C) probabilities, with a column for each of `classes_`. A class that was only declared gets 0.
-        """
+        """As `Model.predict_proba`, with a column for each of `classes_`. A class that was only declared gets 0."""
         self = self._as_it_stands()
         probabilities = self.model_.predict_proba(self._checked(X))
         # A class that was declared and has not come yet has no column of the model's.
@@ -180,14 +145,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         return probabilities[:, order] * (order >= 0)
 
     def predict(self, X: Any) -> np.ndarray:
-        """Predicts labels.
-
-        Args:
-          X: N rows, of the kind given to `fit`.
-
-        Returns:
-          (N,) the most probable labels, or those that `threshold` or `alert_budget` picks.
-        """
+        """As `Model.predict`, by this estimator's `threshold` and `alert_budget`."""
         refuse_tracers(X, "predict", "predict_proba(X).argmax(1), which numbers `classes_`")
         self = self._as_it_stands()
         # The model's own order breaks ties, since that of `classes_` depends on how the labels are spelled.
@@ -195,39 +153,17 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         return self.model_.answers(self._checked(X), decision).astype(self.classes_.dtype)
 
     def score_samples(self, X: Any) -> np.ndarray:
-        """Estimates each row's log-density. It needs a method whose experts have VAEs.
-
-        Args:
-          X: N rows, of the kind given to `fit`.
-
-        Returns:
-          (N,) importance-weighted lower bounds, in nats. A low value marks a novel row.
-        """
+        """As `Model.score_samples`."""
         self = self._as_it_stands()
         return self.model_.score_samples(self._checked(X))
 
     def novelty(self, X: Any) -> np.ndarray:
-        """Scores how unlike the learned data each row is. It needs a method that models the density of rows.
-
-        Args:
-          X: N rows, of the kind given to `fit`.
-
-        Returns:
-          (N,) scores, higher for more novel rows. Compare them with `novelty_threshold`.
-        """
+        """As `Model.novelty`."""
         self = self._as_it_stands()
         return self.model_.novelty(self._checked(X))
 
     def novelty_threshold(self, false_alarms: float = 0.05, X: Any = None) -> float:
-        """Finds the `novelty` above which to flag a row, for a given false-alarm rate.
-
-        Args:
-          false_alarms: the share of familiar rows that may exceed the threshold, between 0 and 1.
-          X: familiar rows that were not learned. `oddl_plus` keeps a sample of its stream, and does not need them.
-
-        Returns:
-          The threshold, a conformal quantile of those rows' novelty.
-        """
+        """As `Model.novelty_threshold`."""
         self = self._as_it_stands()
         return self.model_.novelty_threshold(false_alarms, None if X is None else self._checked(X))
 
@@ -247,6 +183,8 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
             "n_features": getattr(self, "n_features_in_", None),
             "feature_names": None if names is None else names.tolist(),
         }
+        if isinstance(self.class_weight, Mapping):  # as pairs, since JSON's keys are text
+            fitted["class_weight"] = [(np.asarray(label).item(), float(w)) for label, w in self.class_weight.items()]
         Workdir(path).save_model(decisions.with_decision(self.model_, self), fitted)
 
     @classmethod
@@ -274,13 +212,12 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
             config.method,
             settings=changes or None,
             encoder=encoder,
-            class_weight=class_weight,
+            class_weight=dict(fitted.get("class_weight", ())) or class_weight,
             random_state=config.seed,
             **decisions.arguments_of(loaded),
         )
         estimator.model_ = loaded
         estimator.classes_ = np.unique(fitted.get("classes", loaded.labels))
-        estimator._repeats = Repeats()
         if features := fitted.get("n_features", loaded.schema.shape[0]):
             estimator.n_features_in_ = features
         if fitted.get("feature_names"):
@@ -311,6 +248,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         return copied
 
     def _checked(self, X: Any) -> Any:
+        X = as_rows(X)
         if is_traced(X) or not self._is_plain_array(X, restart=False):
             return X
         return validate_data(self, X, reset=False, **_ACCEPTED)
@@ -318,7 +256,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
     def _learn(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> Self:
         with lock_of(self):
             later = self._shallow_copy()
-            later._learn_in_place(X, y, declared, weights, restart or not hasattr(self, "model_"))
+            later._learn_in_place(X, y, declared, weights, restart or not hasattr(self, "model_"), restart)
             self.__dict__ = later.__dict__  # one assignment, so that no thread or interruption meets half of a change
         return self
 
@@ -331,13 +269,16 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
             declared = set(self.classes_.tolist()) - set(self.model_.labels)
             is_text = isinstance(labels[0], str)
             later.classes_ = np.unique(labels + [label for label in declared if isinstance(label, str) == is_text])
-            later._repeats = Repeats()
             self.__dict__ = later.__dict__
         return self
 
-    def _learn_in_place(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> None:
+    def _learn_in_place(
+        self, X: Any, y: Any, declared: Any, weights: Any, restart: bool, are_all_classes: bool
+    ) -> None:
         if restart:
             self._config()  # a setting that is wrong explains more than the rows that it makes unreadable
+        as_labels(y)
+        X, y = as_rows(X), as_rows(y)
         if self._is_plain_array(X, restart):
             X, y = validate_data(self, X, y, reset=restart, **_ACCEPTED)
         else:
@@ -346,25 +287,27 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
                 self.__dict__.pop(name, None)
         check_classification_targets(y)
         known = [] if restart else [self.classes_]
-        self.classes_ = unique_labels(y, *known, *([] if declared is None else [np.asarray(declared)]))
-        if restart:
-            self._repeats = Repeats()
+        self.classes_ = unique_labels(y, *known, *([] if declared is None else [np.asarray(as_rows(declared))]))
+        if are_all_classes and isinstance(self.class_weight, Mapping):
+            compute_class_weight(dict(self.class_weight), classes=self.classes_, y=y)  # refuses a mistyped label
         model = self._new_model(X) if restart else self.model_
-        chosen: Any = slice(None)
-        if weights is not None and model.trainer.learner.weighted_step is None:
-            chosen, self._repeats = self._repeats.after(y.tolist(), weights)
-            weights = None
-        self.model_ = model.learn(X, y, chosen=chosen, sample_weight=weights)
+        self.model_ = model.learn(X, y, sample_weight=self._weights(y, weights))
         if not self.model_.labels:
-            raise OddlError("the sample weights are all zero, or nearly, so there is no row to learn")
+            raise OddlError("the sample weights are all zero, so there is no row to learn")
+
+    def _weights(self, y: np.ndarray, sample_weight: Any) -> Any:
+        if not isinstance(self.class_weight, Mapping):
+            return sample_weight
+        by_class = checked_weights([self.class_weight.get(label, 1) for label in y.tolist()], len(y))
+        return by_class * checked_weights(1 if sample_weight is None else sample_weight, len(y))
 
     def _config(self) -> Config:
         if not isinstance(self.random_state, int | np.integer):
             raise OddlError(f"random_state must be an integer, not {self.random_state!r}")
-        if self.class_weight not in (None, "balanced"):
-            raise OddlError(f'class_weight must be None or "balanced", not {self.class_weight!r}. Or use sample_weight')
+        if not isinstance(self.class_weight, Mapping) and self.class_weight not in (None, "balanced"):
+            raise OddlError(f'class_weight must be None, "balanced" or a dict, not {self.class_weight!r}')
         decisions.refuse_as_settings(self.settings)
-        weighting = {"stream.class_weight": self.class_weight} if self.class_weight else {}
+        weighting = {"stream.class_weight": "balanced"} if self.class_weight == "balanced" else {}
         changes = {**(self.settings or {}), **weighting, "method": self.method, "seed": int(self.random_state)}
         config = resolve_method(with_encoder(get_config("custom", changes), self.encoder))
         if not config.stream.labelled:

@@ -10,6 +10,7 @@ import pandas as pd
 from oddl_jax.changes.monitor import Alert
 from oddl_jax.data.preprocessing import growth, label_columns
 from oddl_jax.data.preprocessing.familiar_rows import FamiliarRows
+from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.preprocessor import infer_table_schema
 from oddl_jax.data.readers import chunks
 from oddl_jax.data.readers.cells import Notation, is_missing, to_number
@@ -19,11 +20,12 @@ from oddl_jax.errors import OddlError
 from oddl_jax.estimators import decisions
 from oddl_jax.estimators.first_rows import FirstRows
 from oddl_jax.estimators.locks import lock_of
-from oddl_jax.estimators.weights import Repeats
 from oddl_jax.files import PathLike
 from oddl_jax.model.ineffective import warn_of_ineffective_settings
 from oddl_jax.model.model import Model
+from oddl_jax.model.pipeline import check_lengths
 from oddl_jax.model.row_by_row import RowByRow
+from oddl_jax.model.weights import checked_weights, in_place_of_shares
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.presets import changes_from, get_config, resolve_method
 from oddl_jax.storage.workdir import Workdir
@@ -41,14 +43,6 @@ def _fitted(live: RowByRow) -> _Fitted:
     return _Fitted(live, FamiliarRows(live.preprocessor.table))
 
 
-def _label_list(y: Any) -> list[Any]:
-    if getattr(y, "ndim", 1) == 1:
-        return list(y)
-    if y.shape[1:] != (1,):
-        raise OddlError(f"y must be one column of labels, and its shape is {y.shape}")
-    return np.asarray(y, object)[:, 0].tolist()
-
-
 def _is_number(label: Any) -> bool:
     return not is_missing(label) and to_number(label, Notation()) is not None
 
@@ -64,7 +58,6 @@ class StreamEstimator:
         self.method = method
         self.settings = settings
         self.encoder = encoder
-        self._repeats = Repeats()
         self._fitted: _Fitted | None = None
         self._first_rows: FirstRows | None = FirstRows()  # None for a model that was loaded
 
@@ -90,22 +83,22 @@ class StreamEstimator:
           x: the row's features, by name. If the row was predicted earlier, each ensemble member is scored on the
             prediction that it made then.
           y: its label. A row whose label is None, NaN or empty is not learned.
-          w: its weight, from 0 to 1,000: the number of times that it is learned. Fractions carry over to later rows.
+          w: how much it counts, relative to the stream's first rows. It is still one row in time.
         """
         with lock_of(self):
-            if w != 1 or not self._learn_known(x, y):
-                self._learn(chunks.from_record(x), [y], None if w == 1 else w)
+            if not self._learn_known(x, y, w):
+                self._learn(chunks.from_record(x), as_labels([y]), w)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
         """Learns several rows, in order.
 
         Args:
-          X: N rows, as a DataFrame, an array or a list of dicts.
+          X: N rows, as any library's data frame, an array or a list of dicts.
           y: their N labels.
-          w: a weight for each row, or one for all, as in `learn_one`. By default each row is learned once.
+          w: a weight for each row, or one for all, as in `learn_one`. Weights that sum to 1 are scaled to average 1.
         """
         with lock_of(self):
-            self._learn(chunks.from_rows(X), _label_list(y), w)
+            self._learn(chunks.from_rows(as_rows(X)), as_labels(y), 1 if w is None else w)
 
     def save(self, path: PathLike) -> None:
         """Saves the estimator as a folder that `load`, `oddl predict` and `--continue_from` can open.
@@ -170,6 +163,7 @@ class StreamEstimator:
 
     def _answer_many(self, X: Any) -> tuple[pd.Index, Any, np.ndarray | None]:
         """The rows' index, then as `_answer_one`."""
+        X = as_rows(X)
         chunk = chunks.from_rows(X)
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(len(chunk))
         with lock_of(self):
@@ -178,13 +172,15 @@ class StreamEstimator:
             live = self._fitted.live
             return index, live.target.labels, live.predict_many(live.preprocessor.encode(chunk, extend=False))
 
-    def _learn_known(self, x: Row, y: Any) -> bool:
+    def _learn_known(self, x: Row, y: Any, w: float) -> bool:
         """Learns the row in place if the model has room for all of it, and says whether it did."""
         if self._fitted is None or (self._first_rows and self._first_rows.review_is_due(1)):
             return False
         live, familiar = self._fitted
         label = live.target.familiar(y)
         if label is None or not live.is_stepped:
+            return False
+        if w != 1 and not (live.is_weighted and checked_weights(w, 1).item()):
             return False
         row = familiar.encode(x)
         if row is None:
@@ -193,14 +189,20 @@ class StreamEstimator:
                 return False
             row = live.preprocessor.encode(chunk, extend=True)[0]
             familiar.note(x, row)
-        live.learn_one(row, label)
+        if live.is_weighted:
+            live.learn_weighted(row, label, w)
+        else:
+            live.learn_one(row, label)
         if self._first_rows and self._first_rows.batches:
-            self._first_rows.add(dict(x), [y])
+            self._first_rows.add(dict(x), [y], [w])
         return True
 
-    def _learn(self, chunk: Chunk, labels: list[Any], weights: Any) -> None:
-        if len(chunk) != len(labels):
-            raise OddlError(f"{len(chunk)} rows and {len(labels)} labels")
+    def _learn(self, chunk: Chunk, labels: Any, weights: Any) -> None:
+        check_lengths(chunk, labels)
+        weights = in_place_of_shares(checked_weights(weights, len(labels)))
+        if not weights.all():
+            chosen = np.flatnonzero(weights)
+            chunk, labels, weights = chunks.take_rows(chunk, chosen.tolist()), labels[chosen], weights[chosen]
         known = self._fitted.live.target.labels if self._fitted else []
         if known and all(map(is_missing, known)) and any(map(_is_number, labels)):
             # So `NA` and the like were no classes after all, and no labelled row has been learned.
@@ -208,33 +210,27 @@ class StreamEstimator:
             fresh._learn(chunk, labels, weights)
             self.__dict__ = fresh.__dict__
             return
-        repeats = self._repeats
-        if weights is not None:
-            groups = [""] * len(labels) if self._TASK == "regression" else list(map(str, labels))
-            chosen, repeats = repeats.after(groups, weights)
-            chunk = chunks.take_rows(chunk, chosen.tolist())
-            labels = [labels[row] for row in chosen]
         labels = self._with_none_for_no_label(labels, known)
         if any(label is not None for label in labels):
-            self._fitted = _fitted(self._after(chunk, labels))
+            self._fitted = _fitted(self._after(chunk, labels, weights))
             if self._first_rows:
-                self._first_rows.add(chunk, labels)
+                self._first_rows.add(chunk, labels, weights)
         elif labels and self._fitted:
             for row in self._fitted.live.preprocessor.encode(chunk, extend=False):
                 self._fitted.live.see_unlabelled(row)
-        self._repeats = repeats
 
-    def _after(self, chunk: Chunk, labels: list[Any]) -> RowByRow:
+    def _after(self, chunk: Chunk, labels: list[Any], weights: Any) -> RowByRow:
         live = self._fitted.live if self._fitted else RowByRow(self._new_model(chunk))
         model = live.model()
         is_due = self._first_rows and self._first_rows.review_is_due(len(chunk))
-        if is_due and self._first_rows and (relearned := self._first_rows.reviewed(model, chunk, labels)):
+        if is_due and self._first_rows and (relearned := self._first_rows.reviewed(model, chunk, labels, weights)):
             return RowByRow(relearned)
-        return live.after(*model.prepared(chunk, labels, new_columns=True))
+        model, rows, numbers = model.prepared(chunk, np.array(labels, object), new_columns=True)
+        return live.after(model, rows, numbers, model.stream_copies(numbers, weights))
 
     def _with_none_for_no_label(self, labels: list[Any], known: Sequence[Any]) -> list[Any]:
         if not any(map(is_missing, labels)):
-            return labels
+            return list(labels)
         present = [label for label in [*known, *labels] if not is_missing(label)]
         words = self._TASK != "regression" and (not present or label_columns.are_words(present, Notation()))
         return [None if label_columns.is_unlabelled(label, known, words) else label for label in labels]

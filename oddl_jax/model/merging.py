@@ -50,6 +50,7 @@ def merge_models(models: Sequence[Model]) -> Model:
     with_other_features = []
     for other in others:
         merged.target, numbers = merged.target.extended(other.labels)
+        merged.weighting = merged.weighting if merged.weighting.unit else other.weighting
         if not _added(merged, other, numbers):
             with_other_features.append((other, numbers))
     for other, numbers in with_other_features:
@@ -82,7 +83,8 @@ def _all_rows(model: Model) -> WeightedRows | None:
 def _added(model: Model, other: Model, numbers: np.ndarray) -> bool:
     """Adds the sums of `other` in place if it can. `numbers` are those of its classes in `model`."""
     same_origins = model.origins.centre_alike(other.origins)
-    if not (same_origins and alignment.have_same_rows(model.schema, other.schema)):
+    same_unit = other.weighting.unit in (0, model.weighting.unit)
+    if not (same_origins and same_unit and alignment.have_same_rows(model.schema, other.schema)):
         return False
     trainer = other.trainer.copy()
     trainer.make_room(numbers)
@@ -90,7 +92,14 @@ def _added(model: Model, other: Model, numbers: np.ndarray) -> bool:
 
 
 def _with_rows_of(model: Model, other: Model, numbers: np.ndarray) -> Model:
-    if (rows := _all_rows(other)) is None:
+    rows = _all_rows(other)
+    scale = other.weighting.unit / model.weighting.unit if other.weighting.unit else 1.0
+    if rows is None and scale != 1:
+        raise OddlError(
+            "these models scaled their sample weights differently, and more than one is too large to hold its rows. "
+            "Multiply all the weights by one number, so that they are about 1, and fit again"
+        )
+    if rows is None:
         raise OddlError(
             "these models fitted their features to different rows, and more than one is too large to hold its rows, so "
             "their sums cannot be added. Models of any size merge if all their features are an encoder's, or are "
@@ -98,7 +107,7 @@ def _with_rows_of(model: Model, other: Model, numbers: np.ndarray) -> Model:
         )
     preprocessor, x = alignment.aligned(model.preprocessor, other.preprocessor, other.origins.restore(rows.x))
     model = model.continued(preprocessor, model.target)
-    model.learn_weighted(x, numbers[rows.y], rows.weights)
+    model.learn_weighted(x, numbers[rows.y], scale * rows.weights.astype(float))
     return model
 
 

@@ -1,9 +1,8 @@
-"""A model: a preprocessor, a target and a learner's state. Every interface learns and predicts through it."""
+"""`Model`: what a user can do with a trained model. Every interface learns and predicts through it."""
 
 import dataclasses
-import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import jax
@@ -11,36 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.changes.monitor import Alert, Monitor
-from oddl_jax.core.batch import WeightedRows
-from oddl_jax.core.learner import Learner, Prediction
-from oddl_jax.core.spec import Spec
-from oddl_jax.data.preprocessing.centring import Origins
-from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY
-from oddl_jax.data.preprocessing.preprocessor import Preprocessor
-from oddl_jax.data.preprocessing.vectorizer import feature_names
-from oddl_jax.data.stream import Schema
-from oddl_jax.encoders.choice import EncoderChoice, with_trainable_encoder
+from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels.chunks import CHUNK
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.model import corrections
 from oddl_jax.model.decision import Decision, class_named
-from oddl_jax.model.predictor import Predictor
-from oddl_jax.model.targets import Classes, Numbers, Target, target_of
-from oddl_jax.model.trainer import Progress, Trainer
-from oddl_jax.model.weights import checked_weights
-from oddl_jax.settings.config import Config
+from oddl_jax.model.pipeline import Pipeline, check_lengths
+from oddl_jax.model.targets import Classes, Numbers
+from oddl_jax.model.weights import checked_weights, in_place_of_shares
 
 NOVELTY_SAMPLES = 20
 
 
-@dataclasses.dataclass(eq=False, repr=False)
-class Model:
+class Model(Pipeline):
     """A trained model that takes and returns data in your own terms. `load` returns one.
 
-    It takes rows like those that it was trained on: arrays, a table, texts or images. On arrays, `predict_proba` and
-    `score_samples` also work under `jax.jit`, `vmap` and `grad`, where values are not checked.
+    It takes rows like those that it was trained on: arrays, sparse matrices, any library's data frame, texts or
+    images. On arrays, `predict_proba` and `score_samples` also work under `jax.jit`, `vmap` and `grad`, where values
+    are not checked.
 
     Attributes:
       config: the settings that it was trained with.
@@ -58,16 +45,6 @@ class Model:
       >>> later.predict_proba(x).shape
       (4, 3)
     """
-
-    config: Config
-    preprocessor: Preprocessor
-    target: Target
-    origins: Origins
-    trainer: Trainer
-    monitor: Monitor | None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @property
     def labels(self) -> list[Any]:
@@ -91,21 +68,32 @@ class Model:
           x: N rows, of the kind that the model was trained on.
           y: their N labels. A row whose label is None or NaN is not learned.
           chosen: the indices of the rows to learn, which may repeat. By default all are learned.
-          sample_weight: (N,) how many rows each counts as. It needs `ridge`, or `oddl_plus` with class densities.
+          sample_weight: (N,) how many rows each counts as. Weights that sum to 1 are scaled up: see the how-to page
+            on scikit-learn for the rule.
 
         Returns:
           A new model. This one is not modified, so it can go on predicting meanwhile, and survives an interruption.
         """
-        weights = checked_weights(sample_weight, len(y)).astype(np.float32)
-        if sample_weight is not None:
-            if self.trainer.learner.weighted_step is None:
-                raise OddlError(f"this {self.config.method} model takes no weights. Repeat rows with `chosen` instead")
-            chosen = np.arange(len(y))[chosen][weights[chosen] > 0]
+        y = as_labels(y)
+        given = checked_weights(1 if sample_weight is None else sample_weight, len(y))
+        chosen = np.arange(len(y))[chosen][given[chosen] > 0]
+        weights = given[chosen]
         model, rows, labels = self.prepared(x, y, chosen)
-        model.learn_weighted(rows, labels, weights[chosen])
+        if self.config.stream.is_prequential:
+            model.learn_all(rows, labels, model.stream_copies(labels, in_place_of_shares(weights)))
+            return model
+        if sample_weight is not None:
+            repeats = self.trainer.learner.weighted_step is None
+            model.weighting = self.weighting.with_unit(weights, self.trainer.samples_seen, repeats)
+            if repeats:
+                model.weighting, copies = model.weighting.copies(weights, labels)
+                model.trainer.make_room(labels)
+                model.learn_all(rows.repeat(copies, 0), labels.repeat(copies))
+                return model
+            weights = model.weighting.counts(weights)
+        model.learn_weighted(rows, labels, weights)
         if self.trainer.learner.updating and "predictor" in vars(self) and rows.shape[1:] == self.trainer.spec.shape:
-            learned = model.weighted_rows(rows, labels, weights[chosen])
-            model.predictor = self.predictor.after(model.trainer, learned)
+            model.predictor = self.predictor.after(model.trainer, model.weighted_rows(rows, labels, weights))
         return model
 
     def rename_labels(self, names: Mapping[Any, Any]) -> Self:
@@ -161,13 +149,16 @@ class Model:
           OddlError: if a row is found not to have been learned. In a large model that cannot always be found.
         """
         corrections.editing_of(self.trainer, "forget rows")
-        rows = self.preprocessor.transform(x)
+        x, y = as_rows(x), as_labels(y)
+        rows = self.encoded(x)
         if choice := self.preprocessor.choice:  # even if they are refused, or a second call would leave them cached
             dataclasses.replace(self.preprocessor, choice=choice.evicting()).transform(x)
-        if len(y) != len(rows):
-            raise OddlError(f"{len(rows)} rows and {len(y)} labels")
+        check_lengths(rows, y)
         target, labels = self.target.extended(y)
-        return self.forget_rows(rows, labels, target.labels, checked_weights(sample_weight, len(y)))
+        counts = (
+            np.ones(len(y)) if sample_weight is None else self.weighting.counts(checked_weights(sample_weight, len(y)))
+        )
+        return self.forget_rows(rows, labels, target.labels, counts)
 
     def predict(self, x: Any) -> np.ndarray:
         """Predicts labels.
@@ -194,9 +185,7 @@ class Model:
         if not isinstance(self.target, Classes):
             raise OddlError(self.target.without_classes)
         if not is_traced(x):
-            return self.target.probabilities(
-                self.predict_rows(self.preprocessor.transform(x)).probabilities.astype(float)
-            )
+            return self.target.probabilities(self.predict_rows(self.encoded(x)).probabilities.astype(float))
         with jax.core.eval_context():  # what the predictor keeps must not belong to the caller's trace
             readout = self.predictor.readout
         return self.target.probabilities(self.predictor.learner.predict(readout, self._traced_rows(x)).probabilities)
@@ -212,7 +201,7 @@ class Model:
         """
         if not isinstance(self.target, Numbers):
             raise OddlError("only a model for regression has intervals")
-        return np.asarray(self.predict_rows(self.preprocessor.transform(x)).outputs, float)[:, 1:]
+        return np.asarray(self.predict_rows(self.encoded(x)).outputs, float)[:, 1:]
 
     def score_samples(self, x: Any) -> Any:
         """Estimates each row's log-density under the mixture. It needs a method whose experts have VAEs.
@@ -286,131 +275,8 @@ class Model:
         refuse_tracers(x, "reconstruct", "parts.ExpertModel.round_trip")
         return self.origins.restore(self.predictor.vaes.reconstruct(self._learner_rows(x)))
 
-    # The rest is for the package's own interfaces, which read and encode rows themselves.
-
-    @classmethod
-    def start(
-        cls,
-        config: Config,
-        schema: Schema,
-        choice: EncoderChoice | None,
-        spec: Spec | None = None,
-        learner: Learner | None = None,
-    ) -> Self:
-        """Makes a model that has learned nothing. `train` and the estimators call it for you.
-
-        Args:
-          config: the settings.
-          schema: how the user's data maps to the learner's rows and class numbers.
-          choice: the pretrained encoder that rows go through, or None.
-          spec: the shape of a row, and the number of classes. By default it comes from `schema`, with room for the
-            first few classes.
-          learner: the learner for `config` and `spec`, if it has been built already.
-
-        Returns:
-          The untrained model.
-        """
-        if spec is None:
-            schema = dataclasses.replace(schema, regression=config.stream.task == "regression")
-            spec = with_trainable_encoder(schema.spec(FIRST_CLASS_CAPACITY), schema.encoder, choice)
-        return cls(
-            config,
-            Preprocessor(schema, config.stream, choice),
-            target_of(schema, has_classes=spec.num_classes > 0),
-            Origins.start(0 if spec.is_image else spec.size, spec.regression, fixed=np.flatnonzero(spec.is_input)),
-            Trainer.start(config, spec, learner),
-            Monitor.start(spec.size) if config.stream.is_prequential else None,
-        )
-
-    @property
-    def schema(self) -> Schema:
-        return dataclasses.replace(self.preprocessor.schema, labels=self.labels)
-
-    @functools.cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.trainer)
-
-    def answers(self, x: Any, decision: Decision) -> np.ndarray:
-        """`predict`, by this decision."""
-        return self.target.answers(self.predict_rows(self.preprocessor.transform(x)), decision)
-
-    def changes(self, first_row: int = 0) -> list[Alert]:
-        """The alerts from this row of the monitor's on, with rows numbered from there."""
-        if self.monitor is None:
-            return []
-        return self.monitor.changes(feature_names(self.schema), first_row, self.labels)
-
-    def continued(self, preprocessor: Preprocessor, target: Target) -> Self:
-        """An independent copy. Its preprocessor may have appended features, and its target classes."""
-        monitor = self.monitor and self.monitor.copy()
-        model = type(self)(self.config, preprocessor, target, self.origins, self.trainer.copy(), monitor)
-        if len(blank := preprocessor.table.blank[self.trainer.spec.size :]):
-            model.trainer.add_features(blank)
-            model.origins = self.origins.with_features(blank)
-            model.monitor = monitor and monitor.restarted(model.trainer.spec.size)
-        return model
-
-    def prepared(
-        self, x: Any, y: Any, chosen: Any = slice(None), new_columns: bool = False
-    ) -> tuple[Self, np.ndarray, np.ndarray]:
-        """A copy that has room for x and y, and both encoded for its `learn_rows`. Bad input is refused here."""
-        preprocessor, rows = self.preprocessor.extended(x, self.trainer.samples_seen if new_columns else None)
-        if len(y) != len(rows):
-            raise OddlError(f"{len(rows)} rows and {len(y)} labels")
-        target, labels = self.target.extended(np.asarray(y, object)[chosen])
-        return self.continued(preprocessor, target), rows[chosen], labels
-
-    def learn_rows(self, rows: np.ndarray, labels: np.ndarray) -> Iterator[Progress]:
-        """Learns encoded rows in place. At each yield the model is consistent, and can be saved or predict."""
-        self.origins = self.origins.after(rows, labels)
-        if self.origins.target_shift:
-            labels = labels - self.origins.target_shift
-        vars(self).pop("predictor", None)
-        for progress in self.trainer.learn(self.origins.centre(rows), labels):
-            if self.monitor and progress.predictions is not None:
-                arrivals = self.monitor.rows + np.arange(progress.rows) + self.config.stream.label_delay
-                self.monitor.see_inputs(progress.x)
-                self.monitor.see_outcomes(
-                    progress.x, progress.labels, progress.predictions, arrivals, progress.probabilities
-                )
-            yield progress
-            vars(self).pop("predictor", None)
-
-    def learn_weighted(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        """Learns encoded rows in place."""
-        if (weights == 1).all():
-            for _ in self.learn_rows(rows, labels):
-                pass
-            return
-        self.origins = self.origins.after(rows, labels)
-        vars(self).pop("predictor", None)
-        self.trainer.learn_weighted(self.weighted_rows(rows, labels, weights))
-
-    def weighted_rows(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> WeightedRows:
-        """Those encoded rows that have a class and a weight, as the learner takes them."""
-        weighted = WeightedRows(self.origins.centre(rows), labels.astype(np.int32), weights.astype(np.float32))
-        return weighted.take((weighted.y >= 0) & (weighted.weights > 0))
-
-    def forget_rows(self, rows: np.ndarray, labels: np.ndarray, names: Sequence[Any], weights: np.ndarray) -> Self:
-        """`forget` for encoded rows. `names` are the model's labels, then any others that the rows have."""
-        weighted = self.weighted_rows(rows, labels, weights)
-        corrections.class_numbers(self.labels, [names[number] for number in np.unique(weighted.y)])
-        return self.corrected(*corrections.forget(self.trainer, self.labels, weighted))
-
-    def corrected(self, trainer: Trainer, labels: list[Any]) -> Self:
-        """A copy with another trainer, whose class numbers stand for `labels`."""
-        target = Classes(labels) if labels else self.target
-        return dataclasses.replace(self, target=target, trainer=trainer, monitor=self.monitor and self.monitor.copy())
-
-    def predict_rows(self, rows: np.ndarray, chunk: int = CHUNK) -> Prediction:
-        """The learner's whole prediction for encoded rows, with numbers in the target's own units."""
-        prediction = self.predictor.predict(self.origins.centre(rows), chunk)
-        if prediction.numbers is None or not self.origins.target_shift:
-            return prediction
-        return prediction._replace(numbers=prediction.numbers.astype(float) + self.origins.target_shift)
-
     def _learner_rows(self, x: Any) -> np.ndarray:
-        return self.origins.centre(self.preprocessor.transform(x))
+        return self.origins.centre(self.encoded(x))
 
     def _traced_rows(self, x: Array) -> Array:
         """`_learner_rows` without the checks of values, and without rounding pixels, which would end a gradient."""

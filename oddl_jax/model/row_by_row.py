@@ -49,6 +49,7 @@ class RowByRow:
         self.preprocessor = model.preprocessor
         self.target = model.target
         self.is_stepped = can_step(model.trainer)
+        self.is_weighted = bool(model.weighting.unit)
         self._model = model
         self._pending = PendingLabels() if pending is None else pending
         self._stepper = RowStepper(model.trainer) if self.is_stepped else None
@@ -98,7 +99,7 @@ class RowByRow:
             self._tell_monitor()
         return answers
 
-    def learn_one(self, row: np.ndarray, y: Any) -> None:
+    def learn_one(self, row: np.ndarray, y: Any, copies: int = 1) -> None:
         """For a stepped learner. y is a number, or the number of a class that it has room for."""
         assert self._stepper is not None
         origins, unsettled, _ = self._centring
@@ -112,7 +113,7 @@ class RowByRow:
             kept = self._stepper.predict(x)
             self._see_inputs(x)
         y -= self._target_shift
-        self._stepper.learn(x, y, kept.record)
+        self._stepper.learn(x, y, kept.record, copies)
         monitor, inputs, outcomes = self._watched
         answer = kept.answer
         if self.target.labels and (added := self._model.trainer.spec.num_classes - len(answer)):
@@ -121,23 +122,29 @@ class RowByRow:
         if len(outcomes) >= WATCHED_AT_ONCE:
             self._tell_monitor()
 
+    def learn_weighted(self, row: np.ndarray, y: Any, weight: float) -> None:
+        """`learn_one`, for a model that has been given weights before."""
+        model = dataclasses.replace(self._model)
+        copies = model.stream_copies(np.array([y]), np.array([weight]))
+        self.learn_one(row, y, 1 if copies is None else copies.item())
+        self._model = model
+
     def see_unlabelled(self, row: np.ndarray) -> None:
         if self.is_stepped and row.tobytes() not in self._pending:
             self._see_inputs(self._centred(row))
 
-    def after(self, model: Model, rows: np.ndarray, labels: np.ndarray) -> "RowByRow":
-        """A successor that has learned these rows. All three come from `Model.prepared`."""
+    def after(self, model: Model, rows: np.ndarray, labels: np.ndarray, copies: np.ndarray | None) -> "RowByRow":
+        """A successor that has learned these rows. All four come from `Model.prepared` and `stream_copies`."""
         is_awaited = len(self._pending) and any(row.tobytes() in self._pending for row in rows)
         if not self.is_stepped or not (is_awaited or len(rows) == 1):
-            for _ in model.learn_rows(rows, labels):
-                pass
+            model.learn_all(rows, labels, copies)
             return RowByRow(model, self._pending)
         model.origins = model.origins.after(rows, labels)
         model.trainer.make_room(labels)
         later = RowByRow(model, self._pending)
-        for row, label, is_labelled in zip(rows, labels.tolist(), has_label(labels), strict=True):
-            if is_labelled:
-                later.learn_one(row, label)
+        for place, row in enumerate(rows):
+            if has_label(labels[place]):
+                later.learn_one(row, labels[place].item(), 1 if copies is None else copies[place])
             else:
                 later.see_unlabelled(row)
         return later

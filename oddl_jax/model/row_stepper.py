@@ -89,7 +89,7 @@ class _Layout:
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array) -> tuple[_Packed, Array]:
+def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array, copies: Any) -> tuple[_Packed, Array]:
     """`message` joins: whether there is a row to learn, its label, that row, the row to predict, and a record.
 
     The reply joins: the learner's signal, the answer, and its record.
@@ -105,7 +105,7 @@ def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array) -> tup
     def one_turn(turn: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
         live, _ = carry
         batch = Batch(rows[turn], y.astype(spec.target_dtype), turn[None] == 0)
-        live, info, prediction = forecasting.step_row(live, batch, record)
+        live, info, prediction = forecasting.step_row(live, batch, record, copies)
         assert prediction.record is not None
         return live, jnp.concatenate([jnp.ravel(part) for part in (info.signal, prediction.outputs, prediction.record)])
 
@@ -130,7 +130,7 @@ class RowStepper:
 
     def __init__(self, trainer: Trainer) -> None:
         self._layout = _Layout(trainer)
-        self._base: tuple[Trainer, list[tuple[np.ndarray, float, np.ndarray]]] = trainer, []
+        self._base: tuple[Trainer, list[tuple[np.ndarray, float, np.ndarray, int]]] = trainer, []
         self._current: tuple[_Packed, int] | None = None  # a state, and how many of those rows it has learned
         spec = trainer.spec
         self._message = np.zeros(2 + 2 * spec.size + math.prod(self._layout.record_shape), np.float32)
@@ -145,13 +145,13 @@ class RowStepper:
         start = self._layout.record_start
         return KeptPrediction(reply[1:start], reply[start:].reshape(self._layout.record_shape))
 
-    def learn(self, x: np.ndarray, y: float, record: np.ndarray) -> None:
+    def learn(self, x: np.ndarray, y: float, record: np.ndarray, copies: int) -> None:
         shape = self._layout.record_shape
         if record.shape != shape:  # there is room for more classes by now
             record = np.pad(record, [(0, new - old) for old, new in zip(record.shape, shape, strict=True)])
         if len(self._base[1]) >= MOST_REPLAYED_ROWS:
             self.trainer()
-        self._base[1].append((x, y, record.ravel()))
+        self._base[1].append((x, y, record.ravel(), copies))
 
     def trainer(self) -> Trainer:
         """A trainer that has learned every row so far."""
@@ -172,10 +172,12 @@ class RowStepper:
         self._current = None
         while True:
             self._header[0] = has_row = learned < len(rows)
+            copies = 1
             if has_row:
-                self._learned_x[:], self._header[1], self._record[:] = rows[learned]
+                self._learned_x[:], self._header[1], self._record[:], copies = rows[learned]
                 learned += 1
-            packed, on_device = _call(self._layout, packed, self._message)
+            unless_one = None if copies == 1 else np.array([copies], np.int32)  # copies take longer to compile
+            packed, on_device = _call(self._layout, packed, self._message, unless_one)
             reply = np.array(on_device)  # waits for the call, after which the message may change
             if reply[0] and has_row:
                 state, _ = loop.grow(trainer.learner, trainer.state._replace(live=self._live(packed)))

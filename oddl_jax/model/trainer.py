@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from oddl_jax.core import loop
-from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches
+from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches, padded
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
 from oddl_jax.core.spec import Spec, has_label
@@ -149,6 +149,20 @@ class Trainer:
             done = end
         self.waiting = WaitingRows(x[whole:].copy(), y[whole:].copy())
 
+    def learn_copies(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray) -> Iterator[Progress]:
+        """`learn` for a drift stream whose rows count `copies` times, but arrive once. No row is left waiting."""
+        if self.queue is not None:
+            raise OddlError("a model whose labels are delayed takes no weights. Open it with a drift estimator's load")
+        if len(self.waiting.y):
+            x, y = map(np.concatenate, zip(self.waiting, (x, y), strict=True))
+            copies = np.pad(copies, (len(y) - len(copies), 0), constant_values=1)
+            self.waiting = no_rows(self.spec)
+        self.make_room(y)
+        length = self._chunk_batches * self.batch_size
+        for start in range(0, len(y), length):
+            rows = slice(start, start + length)
+            yield from self._learn_chunk(x[rows], y[rows].astype(self.spec.target_dtype), copies=copies[rows])
+
     def learn_weighted(self, rows: WeightedRows) -> None:
         """Learns labelled rows of positive weights, by the learner's `weighted_step`."""
         self.settle()
@@ -200,11 +214,16 @@ class Trainer:
         rows = min(CHUNK_ROWS, CHUNK_BYTES // (self.spec.size * self.spec.dtype.itemsize))
         return max(rows // self.batch_size, 1)
 
-    def _learn_chunk(self, x: np.ndarray, y: np.ndarray, may_grow: bool = True) -> Iterator[Progress]:
-        batches = make_batches(x, y, self.batch_size, self._chunk_batches, regression=self.spec.regression)
+    def _learn_chunk(
+        self, x: np.ndarray, y: np.ndarray, may_grow: bool = True, copies: np.ndarray | None = None
+    ) -> Iterator[Progress]:
+        batches: Any = make_batches(x, y, self.batch_size, self._chunk_batches, regression=self.spec.regression)
         stop = -(-len(y) // self.batch_size)
         has_rows = batches.mask[:stop].any(1)
         stepping = self._stepping(has_idle_batches=not has_rows.all())
+        if copies is not None:
+            stepping = stepping._replace(repeats=True)
+            batches = loop.RepeatedBatch._make([*batches, padded(copies, batches.y.size).reshape(batches.y.shape)])
         batches = jax.device_put(batches)
         start = 0
         while start < stop:

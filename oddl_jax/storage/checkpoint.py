@@ -28,6 +28,7 @@ from oddl_jax.model.model import Model
 from oddl_jax.model.resizing import template
 from oddl_jax.model.targets import target_of
 from oddl_jax.model.trainer import Trainer, WaitingRows, new_queue, no_rows
+from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
 from oddl_jax.storage import array_folders, migrations, state_arrays
 from oddl_jax.storage.array_folders import Arrays
@@ -91,6 +92,7 @@ class Checkpoints:
             "batch_size": trainer.batch_size,
             "learned": trainer.learned,
             "expansions": list(trainer.expansions),
+            "weighting": model.weighting._asdict(),
             "extra": extra,
         }
         state = trainer.state
@@ -178,7 +180,9 @@ class Checkpoints:
         trainer = Trainer(config, spec, learner, state, waiting, *counts, changing["queue"])
         origins = Origins.from_array(snapshot.changing["origins"])
         target = target_of(preprocessor.schema, has_classes=spec.num_classes > 0)
-        return Model(config, preprocessor, target, origins, trainer, monitor)
+        return Model(
+            config, preprocessor, target, origins, trainer, monitor, Weighting(**manifest.get("weighting", {}))
+        )
 
     def damaged(self, cause: str, folder_name: str | None = None) -> OddlError:
         """The newest checkpoint is damaged, and so is any other that lists the folder of that name."""

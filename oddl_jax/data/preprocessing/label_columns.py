@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oddl_jax.data.preprocessing.labels import Vocabulary
+from oddl_jax.data.preprocessing.labels import ONE_LABEL, SEVERAL, Vocabulary
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation
 from oddl_jax.data.readers.chunks import Chunk
@@ -54,6 +54,8 @@ class Target:
         numbers = []
         for value, place in zip(values, chunk.places, strict=True):
             key = value if type(value) in (str, int, float) else (repr(value),)
+            if isinstance(value, SEVERAL):
+                raise OddlError(f"{source} {place}: {value!r:.60} is a list. {ONE_LABEL}")
             if key not in read:
                 read[key] = self.vocabulary.encode([self._label(value)], source, [place]).item()
             numbers.append(read[key])

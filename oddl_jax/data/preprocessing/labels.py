@@ -11,6 +11,8 @@ from oddl_jax.errors import OddlError
 MOST_CLASSES = 1024
 UNLABELLED = -1
 FIRST_CLASS_CAPACITY = 4  # whatever the file holds: the learner makes room as classes arrive
+SEVERAL = (list, tuple, set, frozenset, np.ndarray)
+ONE_LABEL = "Only one label a row is supported: for several, train a model for each"
 TO_REGRESS = "To predict numbers, use --config=drift --set=stream.task=regression, or DriftRegressor"
 
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from oddl_jax import images
-from oddl_jax.data.preprocessing import arrays, encoded
+from oddl_jax.data.preprocessing import arrays, encoded, frames
 from oddl_jax.data.preprocessing.label_columns import target_numbers
-from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, Vocabulary
+from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, ONE_LABEL, Vocabulary
 from oddl_jax.data.preprocessing.layout import is_listed
+from oddl_jax.data.preprocessing.preprocessor import Preprocessor, infer_schema, is_table
 from oddl_jax.data.readers import image_folders, numpy_files
 from oddl_jax.data.stream import CHUNK_BYTES, Examples, Schema, Stream, TestSet, fingerprinted, read_by_index
 from oddl_jax.data.streams.edits import edited_error
@@ -105,7 +106,8 @@ def _check_lengths(split: Split) -> None:
     rows = split.x.shape[0]
     for kind, column in {"labels": split.y, "tasks": split.tasks}.items():
         if column is not None and column.shape not in ((rows,), (rows, 1)):
-            raise OddlError(f"{split.name} has {rows} rows, so its {kind} need that shape, not {column.shape}")
+            several = f". {ONE_LABEL}" * (kind == "labels" and len(column.shape) > 1)
+            raise OddlError(f"{split.name} has {rows} rows, so its {kind} need that shape, not {column.shape}{several}")
 
 
 def _folder_splits(folder: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
@@ -163,7 +165,17 @@ def _given_splits(data: Arrays) -> list[Split]:
         data = dict(zip(("x_train", "y_train"), data, strict=True))
     if not isinstance(data, Mapping):
         raise OddlError(f"data must be a pair (x, y) or a mapping with x_train, not {type(data).__name__}")
-    return _array_splits("data", {str(name).lower(): np.asarray(v) for name, v in data.items() if v is not None})
+    named = {str(name).lower(): values for name, values in data.items() if values is not None}
+    return _array_splits("data", {name: _as_given(name, values) for name, values in named.items()})
+
+
+def _as_given(name: str, values: Any) -> Any:
+    """An array, or a DataFrame of rows that are more than numbers."""
+    if name.startswith("y"):
+        frames.as_labels(values)
+    values = frames.as_rows(values)
+    array = np.asarray(values)
+    return values if name.startswith("x") and is_table(values) and array.dtype == object and array.ndim == 2 else array
 
 
 class _CheckedRows:
@@ -258,6 +270,11 @@ def open_arrays(
         others = [_separate_test_split(settings, data_dir, train, schema)]
     if settings.order == "domains":
         train, *others = map(_with_domains, [train, *others])
+    if is_table(train.x):
+        first = Preprocessor(schema or infer_schema(train.x, settings, choice), settings, choice)
+        preprocessor, x = first.extended(train.x)
+        train, others = train._replace(x=x), [split._replace(x=preprocessor.transform(split.x)) for split in others]
+        schema, choice = preprocessor.schema, None
     train = with_features(train, choice)
     schema = schema or _schema_of(train, settings.image_size)
     schema = dataclasses.replace(schema, regression=labelled and settings.task == "regression")

@@ -105,4 +105,4 @@ def class_mixing(
     def has_rare_class(live: ClassMixingState) -> bool:
         return live.slow is not None and bool(slow_mixing.is_in_use(jax.device_get(live.slow)))
 
-    return Mixing(groups, init, forecast, learn, bits, has_rare_class)
+    return Mixing(groups, init, forecast, learn, bits, ("previous_x", "previous_y"), has_rare_class)

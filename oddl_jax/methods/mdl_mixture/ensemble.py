@@ -37,6 +37,7 @@ class Mixing(NamedTuple, Generic[Mixed]):
     forecast: Callable[[Mixed, Array, Array], Forecast]  # from a standardised row, and the raw one
     learn: Callable[[Mixed, Forecast, Array, Array], Mixed]  # from a fresh forecast, the row's record, and its label
     bits: Callable[[Array, Array], Array]  # of a label, under a record
+    history: tuple[str, ...]  # the state's fields that describe the latest rows, which a copy of a row must not move
     has_rare_class: Callable[[Mixed], bool] = lambda state: False  # on the host
 
 
@@ -63,12 +64,22 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
         raw = row.reshape(-1).astype(jnp.float32)
         return mixing.forecast(live.inner, scaled.standard_scores(live.moments, raw), raw)
 
-    def learn_row(live: ScaledState, now: Forecast, record: Array, row: Batch) -> ScaledState:
+    def learn_row(live: ScaledState, now: Forecast, record: Array, row: Batch, copies: Array | None) -> ScaledState:
+        def learn_copy(_: Array, inner: Any) -> Any:
+            fresh = mixing.forecast(inner, now.context.x, now.context.raw)
+            return with_history(mixing.learn(inner, fresh, record, row.y), inner)
+
         def learn(live: ScaledState) -> ScaledState:
             moments = scaling.follow_moments(live.moments, now.context.raw[None], jnp.ones(1, bool))
-            return ScaledState(moments, mixing.learn(live.inner, now, record, row.y))
+            inner = mixing.learn(live.inner, now, record, row.y)
+            if copies is not None:
+                inner = with_history(jax.lax.fori_loop(0, copies, learn_copy, live.inner), inner)
+            return ScaledState(moments, inner)
 
         return devices.update_if(row.mask, learn, live)
+
+    def with_history(inner: Any, source: Any) -> Any:
+        return inner._replace(**{name: getattr(source, name) for name in mixing.history})
 
     def as_prediction(answers: Array, records: Array) -> Prediction:
         if spec.regression:
@@ -90,27 +101,25 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
             signal |= group.is_due(state) if group.is_due else False
         return Info(signal, {"loss": bits}, trace=jnp.stack([bits, live.inner.lengths[-1].argmin()]))
 
-    def step_row(live: ScaledState, batch: Batch, records: Array | None) -> tuple[ScaledState, Info, Prediction]:
+    def step_row(live: ScaledState, batch: Batch, records: Any, copies: Any) -> tuple[ScaledState, Info, Prediction]:
         now = forecast(live, batch.x[0])
         records = now.record[None] if records is None else records
-        live = learn_row(live, now, records[0], trees.take(batch, 0))
+        live = learn_row(live, now, *trees.take((records, batch, copies), 0))
         return live, info(live, batch, records), as_prediction(now.answer[None], now.record[None])
 
-    def step_late(live: ScaledState, batch: Batch, records: Array) -> tuple[ScaledState, Info]:
-        def one_row(live: ScaledState, row_and_record: tuple[Batch, Array]) -> tuple[ScaledState, None]:
-            row, record = row_and_record
-            return learn_row(live, forecast(live, row.x), record, row), None
+    def step_late(live: ScaledState, batch: Batch, records: Any, copies: Any) -> tuple[ScaledState, Info]:
+        def one_row(live: ScaledState, of_row: tuple[Array, Batch, Any]) -> tuple[ScaledState, None]:
+            return learn_row(live, forecast(live, of_row[1].x), *of_row), None
 
-        live, _ = jax.lax.scan(one_row, live, (batch, records))
+        live, _ = jax.lax.scan(one_row, live, (records, batch, copies))
         return live, info(live, batch, records)
 
     def step(live: ScaledState, batch: Batch) -> tuple[ScaledState, Info]:
         if len(batch.y) == 1:  # one forecast serves for predicting and for learning
-            live, stepped, prediction = step_row(live, batch, None)
+            live, stepped, prediction = step_row(live, batch, None, None)
         else:
             prediction = predict(live, batch.x)
-            assert prediction.record is not None
-            live, stepped = step_late(live, batch, prediction.record)
+            live, stepped = step_late(live, batch, prediction.record, None)
         return live, stepped.answered(prediction)
 
     def grow(state: State) -> tuple[State, dict[str, Any]]:

@@ -167,7 +167,8 @@ def number_mixing(groups: list[Members], features: int, previous_label: bool) ->
         error = jnp.clip(y - earlier.centres[-1], -1e6 * earlier.width[0], 1e6 * earlier.width[0])
         return student_bits(error, earlier.width[0])
 
-    return Mixing(groups, init, forecast, learn, bits)
+    history = ("previous_x", "previous_y", "residuals", "usual_step", "outlier_run")
+    return Mixing(groups, init, forecast, learn, bits, history)
 
 
 def _regret(bits: Array) -> Array:

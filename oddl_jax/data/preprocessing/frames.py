@@ -1,0 +1,62 @@
+"""Other libraries' frames, series and sparse matrices, as those of pandas and NumPy."""
+
+from typing import Any
+
+import narwhals.stable.v2 as narwhals
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse
+
+from oddl_jax.data.preprocessing.arrays import MOST_FEATURES
+from oddl_jax.data.preprocessing.labels import ONE_LABEL, SEVERAL
+from oddl_jax.errors import OddlError
+
+
+def as_rows(x: Any) -> Any:
+    """A lazy frame is collected. What is no frame, series or sparse matrix stays as it is."""
+    if scipy.sparse.issparse(x):
+        if x.shape[-1] > MOST_FEATURES and x.ndim > 1:
+            raise OddlError(f"X: {x.shape[-1]:,} features, and the limit is {MOST_FEATURES:,}")
+        return x.toarray()
+    if isinstance(x, np.ndarray | list | pd.DataFrame | pd.Series):
+        return x
+    if isinstance(x, pa.RecordBatch | pa.Array):  # narwhals takes only their chunked forms
+        x = pa.table(x) if isinstance(x, pa.RecordBatch) else pa.chunked_array(x)
+    wrapped = narwhals.from_native(x, allow_series=True, pass_through=True)
+    if isinstance(wrapped, narwhals.LazyFrame):
+        wrapped = wrapped.collect()
+    if isinstance(wrapped, narwhals.Series):
+        return _as_pandas(wrapped.to_frame().to_arrow()).iloc[:, 0]
+    return _as_pandas(wrapped.to_arrow()) if isinstance(wrapped, narwhals.DataFrame) else x
+
+
+def _as_pandas(table: pa.Table) -> pd.DataFrame:
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if pa.types.is_integer(column.type) and column.null_count and name in frame:  # floats would round long ones
+            frame[name] = pd.array(column.to_pylist())
+    return frame
+
+
+def as_column(values: Any) -> Any:
+    """`as_rows`, and a table of one column as that column."""
+    values = as_rows(values)
+    return values.iloc[:, 0] if isinstance(values, pd.DataFrame) and values.shape[1] == 1 else values
+
+
+def as_labels(y: Any) -> np.ndarray:
+    """(N,) objects, from a sequence of labels or one column of them."""
+    if len(shape := getattr(y, "shape", ())) > 1 and shape[1:] != (1,):
+        raise OddlError(f"y has the shape {shape}. {ONE_LABEL}")
+    y = as_column(y)
+    if hasattr(y, "__array__") and not isinstance(y, pd.Series):
+        y = np.asarray(y).tolist()
+    if isinstance(y, str) or not hasattr(y, "__iter__"):
+        raise OddlError(f"y should be a 1d array with a label for each row, not {y!r:.60}")
+    labels = np.fromiter(y, object)
+    for row in np.flatnonzero([isinstance(label, SEVERAL) for label in labels]):
+        if len(labels[row]) != 1:
+            raise OddlError(f"y, row {row}: {labels[row]!r:.60} is not one label. {ONE_LABEL}")
+        (labels[row],) = labels[row]
+    return labels
