@@ -4,6 +4,7 @@ Each replaces the text from `<!-- generated: NAME -->` to `<!-- end -->`, which 
 """
 
 import dataclasses
+import inspect
 import json
 import math
 import re
@@ -19,6 +20,7 @@ from oddl_jax.settings.config import Config, own_fields, walk
 from oddl_jax.settings.registry import METHODS
 
 _MARKER = re.compile(r"<!-- generated: (\w+) -->.*?<!-- end -->", re.DOTALL)
+_INTERNAL_MARK = "# The rest is for the package's own interfaces"  # the methods below it in a class are left out
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:
@@ -37,9 +39,8 @@ def api() -> str:
 
 def _entry(item: Any) -> str:
     """It names the module that defines the item, since `oddl_jax` imports its names lazily."""
-    internal = [
-        name for name in {**vars(Pipeline), **Pipeline.__annotations__} if item is oddl_jax.Model and name != "config"
-    ]
+    internal = re.findall(r"def (\w+)", inspect.getsource(item).partition(_INTERNAL_MARK)[2])
+    internal += dir(Pipeline) if item is oddl_jax.Model else []
     filters = ["!^_", *(f"!^{name}$" for name in internal)]
     return f"::: {item.__module__}.{item.__name__}\n    options:\n      filters: {json.dumps(filters)}"
 

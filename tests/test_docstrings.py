@@ -16,12 +16,14 @@ from oddl_jax.settings.registry import METHODS
 
 EXPORTED = {name: getattr(module, name) for module in (oddl_jax, parts) for name in module.__all__}
 EXPORTED["Encoder"] = Encoder
+INTERNAL_MARK = "# The rest is for the package's own interfaces"
 QUICK_EXAMPLES = ("oddl_jax.core.batch", "oddl_jax.encoders.", "oddl_jax.kernels.", "oddl_jax.settings.")
 
 
 def public_members(cls):
     """The methods and properties that the package defines, inherited ones included."""
-    internal = dir(oddl_jax.Model.__base__) if cls is oddl_jax.Model else ()
+    internal = re.findall(r"def (\w+)", inspect.getsource(cls).partition(INTERNAL_MARK)[2])
+    internal += dir(cls.__base__) if cls is oddl_jax.Model else []
     for name in dir(cls):
         member = inspect.getattr_static(cls, name)
         function = getattr(member, "fget", None) or getattr(member, "__func__", member)
