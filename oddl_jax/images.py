@@ -151,7 +151,3 @@ def open_image(source: Path | IO[bytes]) -> Image.Image:
 
 def read_image(source: Path | IO[bytes], shape: Sequence[int]) -> np.ndarray:
     return conform(open_image(source), shape)
-
-
-def read_images(paths: Sequence[Path], shape: Sequence[int]) -> np.ndarray:
-    return np.stack([read_image(path, shape) for path in paths])

@@ -23,9 +23,10 @@ from PIL import Image
 from sklearn.base import clone
 
 from oddl_jax import OddlError, OnlineClassifier, function_encoder, load_encoder
-from oddl_jax.encoders import cache, packing, restore_encoder, text_model
+from oddl_jax.encoders import cache, packing, text_model
 from oddl_jax.encoders import encoder as encoder_module
 from oddl_jax.encoders.choice import stored_choice
+from oddl_jax.encoders.pretrained import restore_encoder
 from oddl_jax.storage.migrations import upgrade_encoder
 
 WORDS = ["<s>", "<pad>", "</s>", "<unk>", "query", ":", "the", "card", "is", "lost", "my", "money", "late"]
@@ -616,7 +617,8 @@ def test_an_interruption_keeps_what_was_encoded():
 @pytest.mark.slow
 def test_a_killed_process_keeps_what_was_committed():
     script = """import os
-from oddl_jax.encoders import cache, function_encoder
+from oddl_jax import function_encoder
+from oddl_jax.encoders import cache
 cache.COMMIT_SECONDS = 0
 lengths = lambda batch: os._exit(9) if "c" in batch else [[len(text), text.count("a")] for text in batch]
 function_encoder(lengths, "text", name="lengths", version="1", batch_size=1).encode(["a", "b", "c"])"""

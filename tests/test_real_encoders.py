@@ -9,8 +9,8 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 from oddl_jax import load_encoder
-from oddl_jax.encoders import restore_encoder
 from oddl_jax.encoders.choice import DEFAULTS
+from oddl_jax.encoders.pretrained import restore_encoder
 
 pytestmark = pytest.mark.skipif(os.environ.get("ODDL_REAL_MODELS") != "1", reason="needs ODDL_REAL_MODELS=1")
 

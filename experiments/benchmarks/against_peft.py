@@ -19,8 +19,8 @@ from oddl_jax import parts
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
 from oddl_jax.data.stream import Schema
-from oddl_jax.encoders import load_encoder
 from oddl_jax.encoders.choice import EncoderChoice, with_trainable_encoder
+from oddl_jax.encoders.pretrained import load_encoder
 from oddl_jax.experts.adapters import AdapterModel
 from oddl_jax.settings.config import AdapterSettings, StreamSettings
 

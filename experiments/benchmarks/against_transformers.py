@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from experiments.benchmarks.timing import ROOT
+from oddl_jax import load_encoder
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
-from oddl_jax.encoders import Encoder, load_encoder
+from oddl_jax.encoders.encoder import Encoder
 from oddl_jax.encoders.transformer import fastest_precision
 
 TURNS = 3

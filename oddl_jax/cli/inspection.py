@@ -4,12 +4,14 @@ from typing import Any
 
 from oddl_jax.core.spec import has_label
 from oddl_jax.data.preprocessing.guesses import Guess
+from oddl_jax.data.preprocessing.layout import width_fault
 from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Entry, quoted, width_of
 from oddl_jax.data.readers.cells import name_key
 from oddl_jax.data.readers.table_files import is_table
-from oddl_jax.data.stream import Schema, Stream
+from oddl_jax.data.stream import Schema
 from oddl_jax.data.streams.table import Table
-from oddl_jax.data.streams.table_streams import stream_of
+from oddl_jax.data.streams.table_streams import checked_rows
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError
 from oddl_jax.settings.config import StreamSettings
 
@@ -25,34 +27,36 @@ def inspect(settings: StreamSettings, schema: Schema | None = None) -> str:
     """Reads the whole table as training would, so it gives the same warnings and errors. `schema` is a model's."""
     if not is_table(settings.path):
         raise OddlError(f"{settings.path}: oddl inspect reads tables: CSV, TSV, JSON Lines, Parquet, ARFF or .xlsx")
-    choice = None
-    if settings.encoder and not schema:
-        from oddl_jax.encoders.choice import EncoderChoice  # only this needs JAX
-
-        choice = EncoderChoice(settings.encoder, None, crop=settings.encoder_crop)
-    table = Table(settings, schema, target_optional=True, choice=choice)
-    stream = stream_of(table)
+    choice = (
+        EncoderChoice(settings.encoder, None, crop=settings.encoder_crop) if settings.encoder and not schema else None
+    )
+    table = Table(settings, schema, choice, inspected=True)
+    fault = "" if schema else width_fault(table.schema)
+    if not fault:
+        checked_rows(table)
     lines = [("column", "becomes", "features", "why", "first values"), *_column_lines(table, schema is not None)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     grid = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    summary = f"{settings.path}: {stream.length:,} rows, {stream.spec.size:,} features"
+    size = f"{fault}, so it cannot be learned as it is" if fault else f"{table.schema.shape[0]:,} features"
     advice = "A model keeps the columns that it was trained with." if schema else _OVERRULING
-    return "\n".join([summary, _label_line(table, stream), "", *grid, "", advice])
+    return "\n".join(
+        [f"{settings.path}: {table.sample.rows:,} rows, {size}", _label_line(table), "", *grid, "", advice]
+    )
 
 
-def _label_line(table: Table, stream: Stream) -> str:
-    if not stream.schema.target:
+def _label_line(table: Table) -> str:
+    if not (target := table.open_target()):
         return "no label column"
-    target = table.open_target()
-    assert target is not None
-    unlabelled = sum(int((~has_label(target.numbers(chunk))).sum()) for chunk in filter(len, table.chunks()))
-    labels = stream.schema.labels
-    classes = "a number" if stream.schema.regression else f"{len(labels):,} classes ({quoted(map(str, labels))})"
-    return f"label {stream.schema.target!r}: {classes}, {unlabelled:,} rows without one"
+    unlabelled = sum(int((~has_label(target.numbers(chunk))).sum()) for chunk in table.rows)
+    labels = target.vocabulary.labels
+    classes = "a number" if table.schema.regression else f"{len(labels):,} classes ({quoted(map(str, labels))})"
+    return f"label {table.schema.target!r}: {classes}, {unlabelled:,} rows without one"
 
 
 def _column_lines(table: Table, stored: bool) -> list[tuple[str, ...]]:
-    entries = {entry["name"]: entry for entry in table.entries if entry["kind"] in (*NAMED_KINDS, "unused")}
+    entries = {
+        entry["name"]: entry for entry in table.schema.columns or [] if entry["kind"] in (*NAMED_KINDS, "unused")
+    }
     lines: list[tuple[str, ...]] = []
     met = set()
     sparse = 0
@@ -85,7 +89,7 @@ def _stored_guess(entry: Entry, table: Table) -> Guess:
         return Guess("unused", "stream.ignore says so")
     if entry:
         return Guess(entry["kind"], "the model was trained so")
-    if table.vectorizer.sparse:
+    if table.preprocessor.table.sparse:
         return Guess("sparse", "the model takes any other column as a sparse feature")
     return Guess("unused", "the model was not trained on it")
 

@@ -4,22 +4,21 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oddl_jax.data.benchmarks import drift_sets, image_sets, text_sets
+from oddl_jax.data.preprocessing.vectorizer import quoted
 from oddl_jax.data.readers.table_files import is_table
 from oddl_jax.data.stream import Schema, Stream
-from oddl_jax.data.streams import array_streams, domains, edits, orders, own_orders
+from oddl_jax.data.streams import array_streams, domains, orders, own_orders
 from oddl_jax.data.streams.table import Table
 from oddl_jax.data.streams.table_streams import open_table, with_test_table
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.files import PathLike, cache_home, local_path
 from oddl_jax.settings.config import StreamSettings
-
-if TYPE_CHECKING:
-    from oddl_jax.encoders.choice import EncoderChoice
 
 
 def resolve_data_dir(given: PathLike | None) -> Path:
@@ -33,7 +32,7 @@ def open_stream(
     schema: Schema | None = None,
     shuffled: bool = False,
     data: array_streams.Arrays | None = None,
-    choice: "EncoderChoice | None" = None,
+    choice: EncoderChoice | None = None,
     begun: Schema | None = None,
 ) -> Stream:
     """A benchmark, or a user's rows from `settings.path` or `data`, through the encoder if there is a `choice` of one.
@@ -50,32 +49,21 @@ def open_stream(
         stream = open_stream(first_share, seed, data_dir, schema, shuffled, data, choice, begun)
         remark = f"validation: only the first {stream.length:,} rows are learned and scored"
         return dataclasses.replace(stream, remarks=(*stream.remarks, remark))
-    if settings.path or data is not None:
-        return _own_stream(settings, seed, data_dir, schema, shuffled, data, choice, begun)
-    if not settings.dataset:
-        raise OddlError("this config needs your data: add --data=PATH")
-    if settings.test_path:
-        raise OddlError("--test_data goes with --data: a benchmark has its own test rows")
-    if text_sets.is_text_set(settings.dataset, data_dir):
-        return _own_stream(_text_benchmark(settings, data_dir), seed, data_dir, schema, shuffled, None, choice, begun)
-    if not settings.is_prequential:
-        return _image_benchmark(settings, seed, data_dir, shuffled, choice)
-    if choice:
-        raise OddlError(f"the stream {settings.dataset} has only numbers, so an encoder has nothing to read")
-    return _drift_benchmark(settings, seed, data_dir, schema, begun)
+    if not settings.path and data is None:
+        if not settings.dataset:
+            raise OddlError("this config needs your data: add --data=PATH")
+        if settings.test_path:
+            raise OddlError("--test_data goes with --data: a benchmark has its own test rows")
+        if text_sets.is_text_set(settings.dataset, data_dir):
+            settings = _text_benchmark(settings, data_dir)
+        elif not settings.is_prequential:
+            return _image_benchmark(settings, seed, data_dir, shuffled, choice)
+        elif choice:
+            raise OddlError(f"the stream {settings.dataset} has only numbers, so an encoder has nothing to read")
+        else:
+            return _drift_benchmark(settings, seed, data_dir, schema, begun)
 
-
-def _own_stream(
-    settings: StreamSettings,
-    seed: int,
-    data_dir: Path,
-    schema: Schema | None,
-    shuffled: bool,
-    data: array_streams.Arrays | None,
-    choice: "EncoderChoice | None",
-    begun: Schema | None,
-) -> Stream:
-    was_edited = edits.watch(local_path(settings.path)) if settings.path else lambda: False
+    stamp = _stamp(settings.path)
     # Tasks are made of classes even when the learner is given no labels.
     reading = dataclasses.replace(settings, labelled=settings.labelled or settings.groups_classes)
     if settings.validation or settings.is_prequential:  # the test rows are then not even read
@@ -92,8 +80,26 @@ def _own_stream(
         source = open_table(dataclasses.replace(reading, fraction=1.0), schema, choice, begun)
     if is_tabular and reading.test_path:
         source = with_test_table(source, dataclasses.replace(reading, path=reading.test_path, sheet=""), choice, begun)
+    _check_test_classes(source, reading.test_path or reading.path or "data")
     stream = own_orders.arrange(source, settings, seed, shuffled, known_labels=schema.labels if schema else [])
-    return dataclasses.replace(stream, was_edited=was_edited)
+    return dataclasses.replace(stream, was_edited=lambda: _stamp(settings.path) != stamp)
+
+
+def _stamp(location: str) -> tuple[int, int] | None:
+    """The size and the time of a file."""
+    path = local_path(location)
+    return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
+
+
+def _check_test_classes(source: Stream, where: str) -> None:
+    if source.test is None or source.test.y is None or not (unknown := int((source.test.y < 0).sum())):
+        return
+    if unknown == len(source.test.y):
+        raise OddlError(
+            f"{where}: no test row is of a class that is learned, so none could be right. The classes are "
+            f"{quoted(map(str, source.schema.labels))}. Spell the test labels or folders alike, or leave them out"
+        )
+    warn(f"{where}: {unknown:,} test rows are of classes that are never learned, and count as wrong")
 
 
 def _text_benchmark(settings: StreamSettings, data_dir: Path) -> StreamSettings:
@@ -119,7 +125,7 @@ def _drift_benchmark(
 
 
 def _image_benchmark(
-    settings: StreamSettings, seed: int, data_dir: Path, shuffled: bool, choice: "EncoderChoice | None"
+    settings: StreamSettings, seed: int, data_dir: Path, shuffled: bool, choice: EncoderChoice | None
 ) -> Stream:
     """Data sets joined by + follow one another, each with its own classes. Omniglot is one task.
 
@@ -158,21 +164,19 @@ def read_inputs(
     data_dir: Path,
     schema: Schema,
     keep: Sequence[str] = (),
-    choice: "EncoderChoice | None" = None,
+    choice: EncoderChoice | None = None,
 ) -> Iterator[tuple[np.ndarray, dict[str, Sequence[Any]]]]:
     """Chunks of rows to predict, with a table's `keep` columns or the names of image files.
 
     Of two splits, the test one is read.
     """
     if is_table(settings.path):
-        yield from Table(settings, schema, keep, choice=choice).inputs(keep)
+        yield from Table(settings, schema, choice, keep=keep).inputs(keep)
         return
     if keep:
         raise OddlError(f"{settings.path}: --keep names a table's columns, and this is no table")
     if any(column["kind"] not in ("number", "unused") for column in schema.columns or []):
         raise OddlError(f"{settings.path}: the model was trained on a table of more than numbers, so it needs a table")
-    split = array_streams.with_features(
-        array_streams.open_splits(settings.path, data_dir, settings, schema)[-1], choice
-    )
-    for places in split.places():
+    split = array_streams.open_splits(settings.path, data_dir)[-1].through(choice)
+    for places in split.places(schema.shape):
         yield split.rows(places, schema), {"file": [split.files[i] for i in places]} if split.files else {}

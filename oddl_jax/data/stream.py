@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oddl_jax.core.spec import Spec
+from oddl_jax.errors import OddlError
 
 Rows = tuple[np.ndarray, np.ndarray]  # x, and class numbers or in regression numbers; see `has_label`
 CHUNK_BYTES = 2**22
@@ -97,3 +98,9 @@ def read_by_index(
     """A `Stream.read` for data with random access."""
     size = chunk_rows(shape)
     return lambda offset: (take(np.arange(start, min(start + size, length))) for start in range(offset, length, size))
+
+
+def edited_error(source: str) -> OddlError:
+    return OddlError(
+        f"{source} changed while it was being learned. Put it back as it was to resume, or choose another --workdir"
+    )

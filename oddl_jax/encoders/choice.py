@@ -1,17 +1,15 @@
 """What a user has named as the encoder. It is opened once the data shows what kind of rows there are."""
 
-import copy
 import dataclasses
+import operator
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from oddl_jax.core.spec import Spec
 from oddl_jax.encoders.encoder import Encoder
 from oddl_jax.encoders.functions import function_encoder, function_name
-from oddl_jax.encoders.pretrained import PretrainedEncoder, Request, load_encoder, restore_encoder
-from oddl_jax.encoders.trainable import TrainableEncoder
 from oddl_jax.errors import OddlError
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.presets import trains_encoder, with_changes
@@ -37,69 +35,64 @@ def with_encoder(config: Config, given: EncoderLike | None) -> Config:
     return config if given is None else with_changes(config, {"stream.encoder": encoder_name(given)})
 
 
+@dataclasses.dataclass(eq=False)
 class EncoderChoice:
     """`given` is None for the one that a model was trained with, whose identity is `stored`.
 
     `input_limits` is for a learner that trains through the encoder: the limit of a `TrainableEncoder`, by kind.
     """
 
-    def __init__(
-        self,
-        given: EncoderLike | None,
-        stored: Mapping[str, Any] | None,
-        *,
-        crop: bool = True,
-        progress: bool | None = None,
-        input_limits: Mapping[str, int] | None = None,
-    ) -> None:
-        self.progress = progress
-        self._given = given
-        self._stored = stored
-        self._crop = crop
-        self._input_limits = input_limits
-        self._opened: Encoder | None = None
+    given: EncoderLike | None
+    stored: Mapping[str, Any] | None
+    crop: bool = True
+    progress: bool | None = None
+    input_limits: Mapping[str, int] | None = None
+    _opened: Encoder | None = None
+    _adapt: Callable[[Encoder], Encoder] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_opened": None}
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "EncoderChoice":
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Unlike a pickle, a copy keeps the open encoder, so that nothing is loaded or compiled again."""
-        copied = copy.copy(self)
-        copied._opened = self._opened
-        return copied
+        return dataclasses.replace(self)
 
-    def evicting(self) -> "EncoderChoice":
+    def evicting(self) -> Self:
         """A copy whose encoder only removes rows from its cache."""
-        return self.adapted(Encoder.evicting)
+        return self.adapted(operator.methodcaller("evicting"))
 
-    def adapted(self, adapt: Callable[[Encoder], Encoder]) -> "EncoderChoice":
+    def adapted(self, adapt: Callable[[Encoder], Encoder]) -> Self:
         """A copy that gives `adapt` of this one's encoder."""
-        return _Adapted(self, adapt)
+        return dataclasses.replace(self, _adapt=adapt)
 
     def open(self, kind: str, example: Any = None) -> Encoder:
         """The encoder for rows of this kind. `example` is a row of an array, which a function takes as it is."""
         opened = self._opened or self._open_once(kind, example)
         if opened.kind != kind and not (opened.kind == "array" and example is not None):
             raise OddlError(f"the encoder {opened.identity['name']} takes {opened.kind}s, and these rows are {kind}s")
-        return opened
+        return self._adapt(opened) if self._adapt else opened
 
     def _open_once(self, kind: str, example: Any) -> Encoder:
+        from oddl_jax.encoders.trainable import TrainableEncoder  # these bring JAX, which reading a table does not need
+
         with _OPENING:
             if self._opened is None:
                 encoder = self._open(kind, example)
-                if self._stored:
-                    encoder.check(self._stored)
-                    if limit := self._stored.get("input_limit"):
+                if self.stored:
+                    encoder.check(self.stored)
+                    if limit := self.stored.get("input_limit"):
                         encoder = TrainableEncoder(encoder, limit)
-                elif self._input_limits:
-                    encoder = TrainableEncoder(encoder, self._input_limits.get(encoder.kind, 0))
-                self._stored = encoder.identity
+                elif self.input_limits:
+                    encoder = TrainableEncoder(encoder, self.input_limits.get(encoder.kind, 0))
+                self.stored = encoder.identity
                 self._opened = encoder
             return self._opened
 
     def _open(self, kind: str, example: Any) -> Encoder:
-        given = self._given
-        stored = self._stored
+        from oddl_jax.encoders.pretrained import PretrainedEncoder, Request, load_encoder, restore_encoder
+
+        given = self.given
+        stored = self.stored
         if isinstance(given, Encoder):
             return given.for_run(stored) if stored else given
         if callable(given):
@@ -114,17 +107,7 @@ class EncoderChoice:
         if stored:
             request = Request(name, revision or None, stored["prompt"], stored.get("crop", True))
             return PretrainedEncoder(request, stored)
-        return load_encoder(name, revision or None, crop=self._crop or kind == "text")
-
-
-class _Adapted(EncoderChoice):
-    def __init__(self, choice: EncoderChoice, adapt: Callable[[Encoder], Encoder]) -> None:
-        super().__init__(None, None, progress=choice.progress)
-        self._choice = choice
-        self._adapt = adapt
-
-    def _open(self, kind: str, example: Any) -> Encoder:
-        return self._adapt(self._choice.open(kind, example))
+        return load_encoder(name, revision or None, crop=self.crop or kind == "text")
 
 
 def stored_choice(

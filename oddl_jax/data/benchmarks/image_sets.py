@@ -117,28 +117,26 @@ def _mini_imagenet(folder: Path, side: int) -> Dataset:
         raise OddlError(
             f"mini-ImageNet cannot be downloaded. Put it in {folder}, as <class>/<image> or {{train,test}}/<class>/<image>"
         )
-    train, test = image_folders.list_image_folder(folder)
-    if test and set(test.labels).isdisjoint(train.labels):
-        # The few-shot split, of 64, 16 and 20 classes. Here all 100 are learned, each with its own test images.
-        listings = [image_folders.list_classes(split) for split in image_folders.split_folders(folder)]
-        paths = [path for listing in listings for path in listing.paths]
-        train = image_folders.Listing(paths, [label for listing in listings for label in listing.labels])
-        test = None
+    listings = image_folders.list_splits(folder, levels=1)
+    labels = [label for listing in listings for label in listing.labels or ()]
+    paths = [path for listing in listings for path in listing.paths]
+    if len(labels) < len(paths):
+        raise OddlError(f"{folder}: the images must be in a folder for each class")
+    _, y = np.unique(labels, return_inverse=True)
+    x = np.stack([images.read_image(path, (side, side, 3)) for path in paths])
+    ends = np.cumsum([len(listing.paths) for listing in listings])
+    is_learned = np.isin(y, y[: ends[0]])
+    if is_learned[ends[0] :].any():
+        if not is_learned.all():
+            raise OddlError(f"{folder}: every test image must be in the folder of a class that has training images")
+        return Dataset(x[: ends[0]], y[: ends[0]], x[ends[0] : ends[1]], y[ends[0] : ends[1]])
+    if len(listings) > 1:  # the few-shot split, of 64, 16 and 20 classes. Here all 100 are learned
         warn(
             f"{folder}: its splits hold different classes, so all are joined, and a sixth of the images are the test set"
         )
-    if not train.labels:
-        raise OddlError(f"{folder}: the images must be in a folder for each class")
-    names = sorted(set(train.labels))
-    if test and not (test.labels and set(test.labels) <= set(names)):
-        raise OddlError(f"{folder}: every test image must be in the folder of a class that has training images")
-
-    def read(listing: image_folders.Listing) -> tuple[np.ndarray, np.ndarray]:
-        return images.read_images(listing.paths, (side, side, 3)), np.searchsorted(names, listing.labels)
-
-    x, y = read(train)
-    # The customary split is 500 training and 100 test images a class.
-    return Dataset(x, y, *read(test)) if test else hold_out(Dataset(x, y, x[:0], y[:0]), 1 / 6)
+    return hold_out(
+        Dataset(x, y, x[:0], y[:0]), 1 / 6
+    )  # the customary split is 500 training and 100 test images a class
 
 
 def load(name: str, data_dir: Path, image_size: int = 32) -> Dataset:

@@ -1,13 +1,10 @@
 """Bringing the encoded rows of one table's schema under another's, where the same columns have other places."""
 
-import copy
-import dataclasses
-
 import numpy as np
 
 from oddl_jax.data.preprocessing import growth
 from oddl_jax.data.preprocessing.preprocessor import Preprocessor
-from oddl_jax.data.preprocessing.vectorizer import Entry, Vectorizer, quoted, width_of
+from oddl_jax.data.preprocessing.vectorizer import Entry, Vectorizer, quoted
 from oddl_jax.data.stream import Schema
 from oddl_jax.errors import OddlError
 
@@ -53,11 +50,10 @@ def aligned(preprocessor: Preprocessor, source: Preprocessor, x: np.ndarray) -> 
             f"the models gave different features to the values of {quoted(hashed) or 'their sparse columns'}, which "
             "cannot be told apart again. Train one model on all rows, with oddl train --workers"
         )
-    entries = copy.deepcopy(preprocessor.table.entries)
+    entries = list(preprocessor.table.entries)
     for name in sorted(old.slots):
-        entries += growth.more_categories(preprocessor.table.slots[name], old.slots[name].keys, entries)
-    schema = dataclasses.replace(preprocessor.schema, columns=entries, shape=[sum(map(width_of, entries))])
-    widened = dataclasses.replace(preprocessor, schema=schema)
+        entries += growth.more_room(preprocessor.table.slots[name], old.slots[name].keys, entries)
+    widened = preprocessor.with_columns(entries)
     new = widened.table
     rows = np.tile(new.blank, (len(x), 1))
     for name in old.features.keys() - old.slots.keys():

@@ -15,7 +15,6 @@ from dateutil import parser
 from oddl_jax.data.readers import cells
 
 FEATURES = tuple(f"{cycle} {wave}" for cycle in ("hour", "weekday", "season") for wave in ("sine", "cosine"))
-UNKNOWN = (math.nan,) * len(FEATURES)
 ORDERS = ("day_first", "month_first")
 DATE_TYPES = (datetime.date, datetime.time, np.datetime64)
 SERIAL_DAYS = (20_000, 60_000)  # a spreadsheet's numbers for 1954 to 2064
@@ -105,9 +104,9 @@ def _parse(text: str, order: str, strict: bool) -> datetime.date | datetime.time
     return moment.time() if _TIME_ALONE.fullmatch(text) else moment
 
 
-def cycles(moment: datetime.date | datetime.time) -> tuple[float, ...]:
+def cycles(moment: datetime.date | datetime.time | None) -> tuple[float, ...]:
     """`FEATURES`. A date alone is at midnight, and a time alone has no weekday or season."""
-    turns = [0.0, math.nan, math.nan]
+    turns = [math.nan if moment is None else 0.0, math.nan, math.nan]
     if isinstance(moment, datetime.datetime | datetime.time):
         turns[0] = (moment.hour + moment.minute / 60) / 24
     if isinstance(moment, datetime.date):

@@ -5,6 +5,7 @@ from typing import Any
 
 from oddl_jax.data.preprocessing import layout, samples
 from oddl_jax.data.preprocessing.hashing import Slots
+from oddl_jax.data.preprocessing.layout import free_features
 from oddl_jax.data.preprocessing.vectorizer import Entry, Vectorizer, width_of
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.chunks import Chunk, Column
@@ -14,19 +15,14 @@ from oddl_jax.settings.config import StreamSettings
 MOST_ADDED_COLUMNS = 4  # each widening is a compilation, so later ones share the room for sparse features
 
 
-def more_room(slots: Slots, keys: Iterable[str], widths: tuple[int, ...], free: int) -> list[Entry]:
-    """An entry that gives the new `keys` features of their own, if they need one and it takes at most `free`."""
+def more_room(slots: Slots, keys: Iterable[str], entries: list[Entry]) -> list[Entry]:
+    """An entry that gives the new `keys` features of their own, if they need one and the `entries` leave any free."""
     needed = _needed(slots, keys)
-    fitting = [width for width in widths if slots.width < width <= slots.width + free]
-    if needed <= slots.width or not fitting or slots.entry.get("hashed"):
+    if needed <= slots.width or slots.entry.get("hashed"):
         return []
-    width = next((width for width in fitting if width >= needed), fitting[-1])
-    return [{"name": slots.entry["name"], "kind": "more", "width": width - slots.width}]
-
-
-def more_categories(slots: Slots, keys: Iterable[str], entries: list[Entry]) -> list[Entry]:
-    """`more_room` for a category column, within what the `entries` leave free."""
-    return more_room(slots, keys, layout.CATEGORY_WIDTHS, _free(entries))
+    wanted = layout.SPARSE_WIDTHS[-1] if slots.entry["kind"] == "sparse" else layout.category_width(needed, entries)
+    width = min(wanted - slots.width, free_features(entries))
+    return [{"name": slots.entry["name"], "kind": "more", "width": width}] if width > 0 else []
 
 
 def revised(
@@ -45,7 +41,7 @@ def revised(
     for name in sorted(values):
         entry, _ = vectorizer.features[name]
         new = _guessed_again(vectorizer, name, values[name], settings, notation)
-        if new and _free([*entries, new]) >= 0:
+        if new and free_features([*entries, new]) >= 0:
             if new["kind"] == "unused":
                 warn(f"the feature {name!r} is left out, since it holds ids or lists")
             retired = {"name": "", "kind": "retired", "width": width_of(entry)}
@@ -53,7 +49,7 @@ def revised(
             entries.append(new | {"added": True} if entry.get("added") else new)
         elif name in vectorizer.slots:
             keys = map(cells.category_key, (distinct or values)[name])
-            entries += more_categories(vectorizer.slots[name], keys, entries)
+            entries += more_room(vectorizer.slots[name], keys, entries)
     return entries
 
 
@@ -73,21 +69,16 @@ def widened(
     has_turns = sum(bool(entry.get("added")) for entry in entries) < MOST_ADDED_COLUMNS
     if new := [column for column in unknown if has_turns and (not vectorizer.sparse or _has_words(column.listed()))]:
         added = _laid_out(Chunk(new, chunk.places, chunk.source, records=True), settings, rows_before)
-        if _free(entries + added) >= 0:
+        if free_features(entries + added) >= 0:
             entries += [entry | {"added": True} for entry in added]
     named = {entry["name"] for entry in entries}
     if rest := [column for column in unknown if column.name not in named]:
         keys = [key for _, key, _ in vectorizer.sparse_values(chunk, rest)]
         if vectorizer.sparse:
-            entries += more_room(vectorizer.sparse, keys, layout.SPARSE_WIDTHS, _free(entries))
+            entries += more_room(vectorizer.sparse, keys, entries)
         else:
-            width = layout.SPARSE_WIDTHS[len(set(keys)) > layout.SPARSE_WIDTHS[0]]
-            entries.append({"name": "", "kind": "sparse", "width": width, "values": []})
+            entries.append(layout.sparse_entry(is_wide=len(set(keys)) > layout.SPARSE_WIDTHS[0]))
     return entries if len(entries) > len(vectorizer.entries) else None
-
-
-def _free(entries: list[Entry]) -> int:
-    return layout.MOST_FEATURES - sum(width_of(entry) for entry in entries if "start" not in entry)
 
 
 def _needed(slots: Slots, keys: Iterable[str]) -> int:
@@ -109,9 +100,10 @@ def _guessed_again(
     slots = vectorizer.slots.get(name)
     if slots is None:
         return entry_for(list(values)) if _has_words(values, notation) else None
-    # Only when its first slots run out: keys are kept without their counts, so many of them look like free text.
-    is_open = slots.entry.get("tentative") and slots.width == slots.entry["width"] and not slots.entry.get("hashed")
-    if not is_open or _needed(slots, map(cells.category_key, values)) <= slots.width:
+    # Only once, when its keys become many: they are kept without their counts, so they would come to look like text.
+    few = max(slots.entry["width"], layout.CATEGORY_WIDTHS[0])
+    is_open = slots.entry.get("tentative") and len(slots.keys) <= few and not slots.entry.get("hashed")
+    if not is_open or _needed(slots, map(cells.category_key, values)) <= few:
         return None
     entry = entry_for([*slots.keys, *values])
     return None if entry["kind"] in ("category", "unused") else entry
@@ -126,5 +118,5 @@ def _laid_out(
     for column in sample.columns:
         column.first_row += rows_before
     notation = notation or samples.find_notation(sample.columns, settings.decimal)[0]
-    entries = layout.lay_out(sample, settings, notation, by_position=False).entries
+    entries, _ = layout.lay_out(sample, settings, notation, by_position=False)
     return [entry for entry in entries if entry["kind"] != "sparse"]

@@ -10,6 +10,7 @@ from oddl_jax.data.preprocessing.labels import ONE_LABEL, SEVERAL, Vocabulary
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation
 from oddl_jax.data.readers.chunks import Chunk
+from oddl_jax.data.stream import Schema
 from oddl_jax.errors import OddlError
 
 LARGEST_TARGET = 1e15
@@ -27,11 +28,12 @@ def are_words(labels: Sequence[Any], notation: Notation) -> bool:
 
 
 class Target:
-    """Reads the column `name`. Labels are text, whole numbers or booleans, as the known ones or the sample's are."""
+    """Reads a schema's target. Labels are text, whole numbers or booleans, as the known ones or the sample's are."""
 
-    def __init__(self, name: str, known: Sequence[Any], sampled: Sequence[Any], notation: Notation) -> None:
-        self.name = name
+    def __init__(self, schema: Schema, sampled: Sequence[Any], notation: Notation) -> None:
+        known = schema.labels
         self.vocabulary = Vocabulary(known)
+        self._schema = schema
         self._notation = notation
         self._words = are_words(known or sampled, notation)
         self._kind = type(known[0]) if known else self._sampled_kind(sampled)
@@ -47,9 +49,11 @@ class Target:
         return int
 
     def numbers(self, chunk: Chunk) -> np.ndarray:
-        column = chunk.find(self.name)
-        values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
-        source = f"{chunk.source}, column {self.name!r}, {chunk.unit}"
+        """Class numbers or, in regression, the targets."""
+        values = chunk.values(self._schema.target)
+        source = f"{chunk.source}, column {self._schema.target!r}, {chunk.unit}"
+        if self._schema.regression:
+            return target_numbers(values, source, chunk.places, self._notation)
         read: dict[Any, int] = {}
         numbers = []
         for value, place in zip(values, chunk.places, strict=True):
@@ -66,8 +70,10 @@ class Target:
             return None
         if self._kind is str:
             return self._text_label(value)
+        if isinstance(value, int | float):
+            return int(value) if self._kind is int and isinstance(value, bool) else value
         if not isinstance(value, str):
-            return int(value) if self._kind is int and isinstance(value, bool) else _typed(value, self._notation)
+            return cells.to_number(value, self._notation)
         if re.fullmatch("-?[0-9]{1,100}", value.strip()):
             return int(value)  # a float would round a long one
         if self._kind is bool and cells.tidy(value) in cells.BOOLEANS:
@@ -78,7 +84,7 @@ class Target:
     def _text_label(self, value: Any) -> str:
         if isinstance(value, float) and value.is_integer():
             value = int(value)
-        text = (value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)).strip()
+        text = cells.to_text(value).strip()
         # `Yes` and `YES` are one class, but `a` and `A` may well be two.
         if len(text) == 1 or text in self.vocabulary.labels:
             return text
@@ -97,26 +103,3 @@ def target_numbers(
             raise OddlError(f"{where}: the target must be a number within ±{LARGEST_TARGET:g}, not {str(value)[:40]!r}")
         numbers[row] = number
     return numbers
-
-
-class NumberTarget:
-    """Reads the column `name`, for a regression."""
-
-    def __init__(self, name: str, notation: Notation) -> None:
-        self.name = name
-        self.vocabulary = Vocabulary()
-        self._notation = notation
-
-    def numbers(self, chunk: Chunk) -> np.ndarray:
-        column = chunk.find(self.name)
-        values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
-        return target_numbers(
-            values, f"{chunk.source}, column {self.name!r}, {chunk.unit}", chunk.places, self._notation
-        )
-
-
-AnyTarget = Target | NumberTarget
-
-
-def _typed(value: Any, notation: Notation) -> Any:
-    return value if isinstance(value, int | float) else cells.to_number(value, notation)

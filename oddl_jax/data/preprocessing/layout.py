@@ -1,41 +1,28 @@
 """From a sample and the user's settings to a schema's columns."""
 
+import math
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, NamedTuple
 
-from oddl_jax.data.preprocessing import dates, hashing, text_features
-from oddl_jax.data.preprocessing.guesses import Guess, guess_kind
-from oddl_jax.data.preprocessing.samples import ColumnSample, Sample
+import numpy as np
+
+from oddl_jax.data.preprocessing import dates, hashing
+from oddl_jax.data.preprocessing.guesses import ENOUGH_VALUES, Guess, guess_kind
+from oddl_jax.data.preprocessing.samples import ColumnSample, Sample, listed
 from oddl_jax.data.preprocessing.vectorizer import Entry, width_of
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation, name_key
 from oddl_jax.data.stream import Schema
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError
 from oddl_jax.settings.config import StreamSettings
 
-if TYPE_CHECKING:
-    from oddl_jax.encoders.choice import EncoderChoice
-
 MOST_FEATURES = 2000  # beside those of a pretrained encoder
 CATEGORY_WIDTHS = (16, 64, 256, 1024)  # few, since each new width is a new compilation
+SPARE_FEATURES = 256  # for later values, shared among a table's categories
+SPARE_FEATURES_AT_FIRST = 1000  # the same, when there are too few rows to tell how many values there are
 SPARSE_WIDTHS = (64, 1024)
 KIND_SETTINGS = {"ignore": "unused", "categorical": "category", "numeric": "number", "text": "text", "dates": "date"}
-
-
-class Layout(NamedTuple):
-    entries: list[Entry]
-    guesses: dict[str, Guess]  # by column, in the source's order
-
-
-def listed(settings: StreamSettings, setting: str) -> list[str]:
-    """The columns that a setting names. The domain column counts as ignored."""
-    names = [*getattr(settings, setting).split(","), settings.domain if setting == "ignore" else ""]
-    return [name.strip() for name in names if name.strip()]
-
-
-def is_listed(settings: StreamSettings, setting: str, name: str) -> bool:
-    return name_key(name) in map(name_key, listed(settings, setting))
 
 
 def chosen_setting(settings: StreamSettings, name: str, names: Collection[str]) -> str:
@@ -54,51 +41,72 @@ def chosen_setting(settings: StreamSettings, name: str, names: Collection[str]) 
 
 
 def lay_out(
-    sample: Sample,
-    settings: StreamSettings,
-    notation: Notation,
-    by_position: bool,
-    choice: "EncoderChoice | None" = None,
-) -> Layout:
-    """Features are in the order of their names, so that a table gives the same rows from any source. With
+    sample: Sample, settings: StreamSettings, notation: Notation, by_position: bool, choice: EncoderChoice | None = None
+) -> tuple[list[Entry], dict[str, Guess]]:
+    """A schema's columns, and the guess for each of the sample's.
+
+    Features are in the order of their names, so that a table gives the same rows from any source. With
     `by_position`, a table of numbers alone keeps its own order instead, in which arrays can then be given.
     """
     guesses = _guess_all(sample, settings, notation)
     if choice and not any(guess.kind == "text" for guess in guesses.values()):
         guesses |= _wordiest_column(sample, settings, guesses)
     sparse_names = sum(guess.kind == "sparse" for guess in guesses.values())
-    entries = [
-        _entry(column, guesses[column.name], settings, notation)
-        for column in sample.columns
-        if guesses[column.name].kind != "sparse"
-    ]
-    features = [entry for entry in entries if entry["kind"] != "unused"]
+    entries = [_entry(column, guesses[column.name], settings, notation) for column in sample.columns]
+    features = [entry for entry in entries if entry["kind"] not in ("unused", "sparse")]
     if not by_position or sparse_names or any(entry["kind"] != "number" for entry in features):
         features.sort(key=lambda entry: _natural_order(entry["name"]))
     if sparse_names or sample.overflowed or (sample.records and not sample.columns):
-        few = sparse_names <= SPARSE_WIDTHS[0] // 2 and not sample.overflowed
-        width = SPARSE_WIDTHS[0 if few else 1]
-        features.append({"name": "", "kind": "sparse", "width": width, "values": []})
-    if choice:
-        text_features.use_encoder(features, choice, settings.path or "X")
-    _fit_widths([entry for entry in features if entry.get("encoder") != "pretrained"])
-    for index, entry in enumerate(features):
-        if entry.get("encoder") == "pretrained":
-            entry["start"] = sum(map(width_of, features[:index]))
-    unused = sorted((entry for entry in entries if entry["kind"] == "unused"), key=lambda entry: entry["name"])
-    return Layout(features + unused, guesses)
-
-
-def table_schema(entries: list[Entry], target: str, source: str, choice: "EncoderChoice | None" = None) -> Schema:
-    width = sum(map(width_of, entries))
-    pretrained = sum(width_of(entry) for entry in entries if entry.get("encoder") == "pretrained")
-    if not 0 < width <= MOST_FEATURES + pretrained:
+        features.append(sparse_entry(is_wide=sparse_names > SPARSE_WIDTHS[0] // 2 or sample.overflowed))
+    spare = SPARE_FEATURES if sample.rows >= ENOUGH_VALUES else SPARE_FEATURES_AT_FIRST
+    for entry in features:
+        if entry["kind"] == "category":
+            entry["width"] = category_width(entry["width"], features, spare)
+    texts = [entry for entry in features if choice and entry["kind"] == "text"]
+    _fit_widths([entry for entry in features if entry not in texts])
+    if choice and not texts:
         raise OddlError(
-            f"{source}: {width:,} usable features (a category column counts {CATEGORY_WIDTHS[0]} or more), and there "
-            f"must be from 1 to {MOST_FEATURES:,}. `oddl inspect` shows what each column becomes"
+            f"{settings.path or 'X'}: no column was taken for free text, so the encoder has nothing to read. "
+            "Name one with --set=stream.text=COLUMN"
         )
-    identity = choice.open("text").identity if choice else None
-    return Schema([], [width], columns=entries, target=target, encoder=identity)
+    for entry in texts:
+        assert choice is not None
+        start = sum(map(width_of, features[: features.index(entry)]))
+        entry |= {"encoder": "pretrained", "width": choice.open("text").size, "start": start}
+    unused = sorted((entry for entry in entries if entry["kind"] == "unused"), key=lambda entry: entry["name"])
+    return features + unused, guesses
+
+
+def sparse_entry(is_wide: bool) -> Entry:
+    return {"name": "", "kind": "sparse", "width": SPARSE_WIDTHS[is_wide], "values": []}
+
+
+def category_width(values: int, entries: list[Entry], spare: int = SPARE_FEATURES) -> int:
+    """A feature for each of its `values`, and at most its share of the `spare` ones of a table with these `entries`."""
+    share = max(spare // sum(entry["kind"] == "category" for entry in entries), 1)
+    return min(values + share, next((width for width in CATEGORY_WIDTHS if values <= width), CATEGORY_WIDTHS[-1]))
+
+
+def free_features(entries: list[Entry]) -> int:
+    return MOST_FEATURES - sum(width_of(entry) for entry in entries if "start" not in entry)
+
+
+def table_schema(entries: list[Entry], choice: EncoderChoice | None) -> Schema:
+    return Schema(
+        [], [sum(map(width_of, entries))], columns=entries, encoder=choice.open("text").identity if choice else None
+    )
+
+
+def width_fault(schema: Schema) -> str:
+    """Why a new model cannot take this table, if it cannot."""
+    if schema.shape[0] and free_features(schema.columns or []) >= 0:
+        return ""
+    return f"{schema.shape[0]:,} usable features, and there must be from 1 to {MOST_FEATURES:,}"
+
+
+def check_width(schema: Schema, source: str) -> None:
+    if fault := width_fault(schema):
+        raise OddlError(f"{source}: {fault}. `oddl inspect` shows what each column becomes")
 
 
 def _natural_order(name: str) -> tuple[str, str]:
@@ -163,8 +171,7 @@ def _entry(column: ColumnSample, guess: Guess, settings: StreamSettings, notatio
     entry: Entry = {"name": column.name, "kind": guess.kind}
     if guess.kind == "category":
         distinct = len(set(map(cells.category_key, [*column.values, *column.distinct])))
-        width = next((width for width in CATEGORY_WIDTHS if distinct <= width), CATEGORY_WIDTHS[-1])
-        entry |= {"width": width, "values": []}
+        entry |= {"width": distinct, "values": []}
         if guess.is_tentative:
             entry["tentative"] = True
     elif guess.kind == "text":
@@ -182,10 +189,10 @@ def _entry(column: ColumnSample, guess: Guess, settings: StreamSettings, notatio
 
 
 def _fit_widths(features: list[Entry]) -> None:
-    """Halves the widest hashed blocks until the row is within the limit, if it can be."""
-    hashed = [entry for entry in features if "width" in entry]
-    while hashed and sum(map(width_of, features)) > MOST_FEATURES:
-        widest = max(hashed, key=width_of)
-        if widest["width"] <= CATEGORY_WIDTHS[0]:
-            return
-        widest["width"] //= 2
+    """Narrows the widest blocks until the row is within the limit, if it can be. What finds no room is hashed."""
+    blocks = [entry for entry in features if "width" in entry]
+    widths = np.array([entry["width"] for entry in blocks])
+    room = free_features(features) + widths.sum()
+    most = next((most for most in range(CATEGORY_WIDTHS[-1], 0, -1) if widths.clip(max=most).sum() <= room), math.inf)
+    for entry in blocks:
+        entry["width"] = min(entry["width"], most)

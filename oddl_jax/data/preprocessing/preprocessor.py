@@ -1,4 +1,4 @@
-"""From rows that are handed over in Python, be they arrays, tables, texts or images, to vectors or pixels."""
+"""From a user's rows, be they arrays, tables, texts or images, to vectors or pixels."""
 
 import copy
 import dataclasses
@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from oddl_jax.data.preprocessing import arrays, encoded, growth, layout, samples, text_features
-from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Vectorizer, width_of
+from oddl_jax.data.preprocessing import arrays, encoded, growth, layout, samples
+from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Entry, Vectorizer, width_of
 from oddl_jax.data.readers import chunks, image_folders
+from oddl_jax.data.readers.cells import Notation
 from oddl_jax.data.readers.chunks import Chunk
 from oddl_jax.data.stream import Schema
 from oddl_jax.encoders.choice import EncoderChoice
@@ -55,22 +56,21 @@ def infer_schema(x: Any, settings: StreamSettings, choice: EncoderChoice | None)
     """The schema that a model's first rows call for."""
     if is_table(x):
         return infer_table_schema([chunks.from_rows(x)], settings, choice, by_position=True)
-    return _features(x[:100], choice, None).schema([]) if choice else arrays.describe(x, "X", settings.image_size)
+    return _features(x[:100], choice, None).schema if choice else arrays.describe(x, "X", settings.image_size)
 
 
 def infer_table_schema(
     rows: Sequence[Chunk], settings: StreamSettings, choice: EncoderChoice | None, by_position: bool
 ) -> Schema:
     sample = samples.take_sample(rows)
-    used = [column for column in sample.columns if not layout.is_listed(settings, "ignore", column.name)]
-    notation, doubtful = samples.find_notation(used, settings.decimal)
-    if doubtful:
-        raise samples.ambiguous_number(rows, doubtful)
-    entries, guesses = layout.lay_out(sample, settings, notation, by_position, choice=choice)
+    notation = samples.settled_notation(sample, rows, settings, semicolons=False)
+    entries, guesses = layout.lay_out(sample, settings, notation, by_position, choice)
     for name, guess in guesses.items():
         if guess.kind == "unused" and not layout.chosen_setting(settings, name, guesses):
             warn(f"the feature {name!r} is left out: {guess.reason}")
-    return layout.table_schema(entries, "", "X", choice)
+    schema = layout.table_schema(entries, choice)
+    layout.check_width(schema, "X")
+    return schema
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,11 +80,20 @@ class Preprocessor:
     schema: Schema
     settings: StreamSettings
     choice: EncoderChoice | None
+    notation: Notation | None = None  # of the file at hand, if the rows come from one
+    others: Sequence[str] = ()  # more columns that are known to be no features
 
     @functools.cached_property
     def table(self) -> Vectorizer:
-        others = [*layout.listed(self.settings, "ignore"), *filter(None, [self.schema.target])]
-        return Vectorizer(self.schema.columns or [], others=others)
+        others = [*self.others, *samples.listed(self.settings, "ignore"), *filter(None, [self.schema.target])]
+        return Vectorizer(self.schema.columns or [], self.notation, others)
+
+    def with_columns(self, entries: list[Entry]) -> Self:
+        """A copy under a copy of these entries."""
+        schema = dataclasses.replace(self.schema, columns=copy.deepcopy(entries), shape=[sum(map(width_of, entries))])
+        copied = dataclasses.replace(self, schema=schema)
+        copied.table.warned = self.table.warned
+        return copied
 
     def transform(self, x: Any) -> np.ndarray:
         """Vectors or pixels. An array of the learner's own shape is taken for rows that are encoded already."""
@@ -107,21 +116,34 @@ class Preprocessor:
             rows = self.transform(x)
             if not self.table.empty:
                 return self, rows
-            extended = dataclasses.replace(self, schema=copy.deepcopy(self.schema))
+            extended = self.with_columns(self.table.entries)
             extended.table.note_numbers(rows)
             return extended, rows
-        entries = copy.deepcopy(growth.widened(self.table, chunk, self.settings, rows_before) or self.table.entries)
-        schema = dataclasses.replace(self.schema, columns=entries, shape=[sum(map(width_of, entries))])
-        extended = dataclasses.replace(self, schema=schema)
-        extended.table.warned = self.table.warned
+        extended = self.with_columns(
+            growth.widened(self.table, chunk, self.settings, rows_before) or self.table.entries
+        )
         return extended, extended.encode(chunk, extend=True)
 
     def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
         """With `extend`, the schema itself takes in new categories, and the order of day and month."""
+        features = None
+        if self.choice and (texts := self.texts(chunk)):  # first, so that a refused text leaves the schema as it was
+            features = self.choice.open("text").encode(texts, progress=self.choice.progress).features
+        x = self.encode_without_texts(chunk, extend)
+        if features is not None:
+            x[:, self.table.text_places] = features.reshape(len(x), -1)
+        return x
+
+    def encode_without_texts(self, chunk: Chunk, extend: bool) -> np.ndarray:
+        """`encode`, with zeros for the features of the pretrained encoder."""
         # A dict is predicted before it is learned, so its new keys are no mistake.
-        self.table.warn_of_columns(chunk, new_ones=extend or not self.settings.is_prequential)
-        with self.table.undoing_on_error():
-            return text_features.fill(self.table.encode(chunk, extend), self.table.texts(chunk), self.choice)
+        is_dict_stream = self.settings.is_prequential and self.notation is None
+        self.table.warn_of_columns(chunk, new_ones=extend or not is_dict_stream)
+        return self.table.encode(chunk, extend)
+
+    def texts(self, chunk: Chunk) -> list[str]:
+        """What the pretrained encoder is to read, row after row."""
+        return [text for row in zip(*self.table.texts(chunk), strict=True) for text in row]
 
     def _as_chunk(self, x: Any) -> Chunk | None:
         if isinstance(x, Chunk):

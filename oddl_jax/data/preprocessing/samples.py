@@ -1,5 +1,6 @@
 """A bounded sample of each column's values, on which guesses rest."""
 
+import collections
 import contextlib
 import dataclasses
 import itertools
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from oddl_jax.data.readers import cells
-from oddl_jax.data.readers.cells import Notation
+from oddl_jax.data.readers.cells import Notation, name_key
 from oddl_jax.data.readers.chunks import MOST_COLUMNS, Chunk
 from oddl_jax.errors import OddlError
+from oddl_jax.settings.config import StreamSettings
 
 SAMPLE_VALUES = 5000
 SAMPLE_CELLS = 400_000
@@ -55,22 +57,22 @@ class ColumnSample:
 @dataclasses.dataclass
 class Sample:
     columns: list[ColumnSample]
-    rows: int
-    records: bool
-    overflowed: bool  # whether there were more names than are kept
+    rows: int = 0
+    records: bool = False
+    overflowed: bool = False  # whether there were more names than are kept
 
 
 def take_sample(chunks: Iterable[Chunk]) -> Sample:
     """Draws from every row, so that a sorted table is judged as a shuffled one is."""
     random = np.random.default_rng(0)
     columns: dict[tuple[str, int], ColumnSample] = {}
-    sample = Sample([], 0, False, False)
+    sample = Sample([])
     for chunk in chunks:
         sample.records |= chunk.records
         enough = min(SAMPLE_VALUES, max(SAMPLE_CELLS // max(len(chunk.columns), len(columns), 1), FEWEST_VALUES))
-        repeats: dict[str, int] = {}
+        repeats: collections.Counter[str] = collections.Counter()
         for column in chunk.columns:
-            repeats[column.name] = repeats.get(column.name, 0) + 1
+            repeats[column.name] += 1
             key = column.name, repeats[column.name]
             if key not in columns and len(columns) == MOST_COLUMNS and chunk.records:
                 sample.overflowed = True
@@ -97,14 +99,27 @@ def _is_blank(value: Any) -> bool:
     return cells.is_null(value)
 
 
-def find_notation(columns: Iterable[ColumnSample], setting: str, semicolons: bool = False) -> tuple[Notation, str]:
-    """The decimal mark that most values need. Where none needs either, also a value that could be read both ways."""
+def listed(settings: StreamSettings, setting: str) -> list[str]:
+    """The columns that a setting names. The domain column counts as ignored."""
+    names = [*getattr(settings, setting).split(","), settings.domain if setting == "ignore" else ""]
+    return [name.strip() for name in names if name.strip()]
+
+
+def is_listed(settings: StreamSettings, setting: str, name: str) -> bool:
+    return name_key(name) in map(name_key, listed(settings, setting))
+
+
+def find_notation(columns: Iterable[Any], setting: str, semicolons: bool = False) -> tuple[Notation, str]:
+    """The decimal mark that most values need. Where none needs either, also a value that could be read both ways.
+
+    The `columns` are samples, or whole ones.
+    """
     if setting != "auto":
         return Notation("," if setting == "comma" else "."), ""
     votes = {".": 0, ",": 0}
     doubtful = ""
     for column in columns:
-        for value in [*column.values, *column.distinct]:
+        for value in [*column.values, *getattr(column, "distinct", ())]:
             if not isinstance(value, str) or ("," not in value and "." not in value):
                 continue
             point = cells.to_number(value, Notation("."))
@@ -118,16 +133,20 @@ def find_notation(columns: Iterable[ColumnSample], setting: str, semicolons: boo
     return Notation(".", grouped=False), doubtful
 
 
-def ambiguous_number(chunks: Iterable[Chunk], text: str) -> OddlError:
-    """The error for a value that `find_notation` could not settle."""
-    places = (
-        f"{chunk.source} {chunk.unit} {chunk.places[list(column.in_every_row(len(chunk))).index(text)]}"
-        for chunk in chunks
-        for column in chunk.columns
-        if text in column.listed()
-    )
-    point, comma = (cells.to_number(text, Notation(mark)) for mark in ".,")
-    return OddlError(
-        f"{next(places)}: {text.strip()!r} could be {point:g} or {comma:g}. "
+def settled_notation(sample: Sample, chunks: Iterable[Chunk], settings: StreamSettings, semicolons: bool) -> Notation:
+    """`find_notation` for a table, whose `chunks` can be read again. A value that it leaves in doubt is refused."""
+    names = {column.name for column in sample.columns if not is_listed(settings, "ignore", column.name)}
+    sampled = [column for column in sample.columns if column.name in names]
+    notation, doubtful = find_notation(sampled, settings.decimal, semicolons)
+    if semicolons and not notation.grouped:  # nothing settled it, and one 1.234 outside the sample would be misread
+        whole = (column for chunk in chunks for column in chunk.columns if column.name in names)
+        notation, doubtful = find_notation(whole, settings.decimal, semicolons)
+    if not doubtful:
+        return notation
+    found = ((chunk, *cell) for chunk in chunks for column in chunk.columns for cell in column.by_row())
+    where = next(chunk.where(row) for chunk, row, value in found if isinstance(value, str) and value == doubtful)
+    point, comma = (cells.to_number(doubtful, Notation(mark)) for mark in ".,")
+    raise OddlError(
+        f"{where}: {doubtful.strip()!r} could be {point:g} or {comma:g}. "
         "Say which with --set=stream.decimal=point or comma"
     )

@@ -19,12 +19,10 @@ model had started. A category whose `coding` is "dense" hashes a value over all 
 `spelling` has its keys from `cells.lower_case_key`.
 """
 
-import contextlib
 import difflib
 import math
-import warnings
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -34,20 +32,13 @@ from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation, name_key
 from oddl_jax.data.readers.chunks import MOST_COLUMNS, Chunk, Column
 from oddl_jax.data.stream import Schema
-from oddl_jax.errors import OddlError
+from oddl_jax.errors import OddlError, warn
 
 Entry = dict[str, Any]  # one of a schema's columns
 NAMED_KINDS = ("number", "category", "date", "text")
 CATEGORY_HASHES = 3
 MOST_WARNINGS = 100
 _FIXED_WIDTHS = {"number": 1, "retired": 1, "date": len(dates.FEATURES)}
-
-
-class TextColumn(NamedTuple):
-    """What a pretrained encoder is to read, and where in the row its features go."""
-
-    place: slice
-    texts: list[str]
 
 
 def width_of(entry: Entry) -> int:
@@ -75,12 +66,7 @@ class Vectorizer:
     known to be no features.
     """
 
-    def __init__(
-        self,
-        entries: list[Entry],
-        notation: Notation | None = None,
-        others: Collection[str] = (),
-    ) -> None:
+    def __init__(self, entries: list[Entry], notation: Notation | None = None, others: Collection[str] = ()) -> None:
         self.entries = entries
         self._notation = notation
         self.warned: set[tuple[str, str]] = set()
@@ -94,6 +80,8 @@ class Vectorizer:
             blanks += [math.nan if entry["kind"] in ("number", "date") else 0.0] * width_of(entry)
             self._register(entry, place)
         self.blank = np.array(blanks)
+        self.pretrained = {name: place for name, (entry, place) in self.features.items() if "start" in entry}
+        self.text_places = [feature for place in self.pretrained.values() for feature in range(place.start, place.stop)]
         self.empty = [name for name, (entry, _) in self.features.items() if entry.get("empty")]
 
     def _register(self, entry: Entry, place: slice) -> None:
@@ -125,24 +113,35 @@ class Vectorizer:
             else:
                 unknown.append(column)
         if unknown and len(matched) < len(self.features):
-            absent = {name_key(name): name for name in self.features if name not in matched}
-            respelled = [column for column in unknown if name_key(column.name) in absent]
-            for column in respelled:
-                name = absent[name_key(column.name)]
-                matched[name] = chunk.find(name) or column
-            unknown = [column for column in unknown if name_key(column.name) not in absent]
-        if self._others:
-            unknown = [column for column in unknown if name_key(column.name) not in self._others]
-        return matched, unknown
+            keys = {name_key(column.name) for column in unknown}
+            respelled = {
+                name_key(name): name for name in self.features if name not in matched and name_key(name) in keys
+            }
+            matched |= {name: column for name in respelled.values() if (column := chunk.find(name))}
+            unknown = [column for column in unknown if name_key(column.name) not in respelled]
+        return matched, [column for column in unknown if not self.leaves_out(column.name)]
 
     def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
-        """(N, features). Those of a pretrained encoder are left at zero: see `texts`."""
+        """(N, features). Those of a pretrained encoder are left at zero: see `texts`.
+
+        What it added to the schema is taken back if the rows are refused.
+        """
         matched, unknown = self.match(chunk)
         x = np.tile(self.blank, (len(chunk), 1))
-        for name, column in matched.items():
-            self._write(x, chunk, column, name, extend)
-        if unknown and self.sparse:
-            self._write_sparse(x, chunk, unknown, extend)
+        counts = {slots: len(slots.keys) for slots in self.slots.values()}
+        unordered = [entry for entry in self.entries if entry.get("order") == ""]
+        sparse_values = self.sparse_values(chunk, unknown) if self.sparse else []
+        try:
+            for name, column in matched.items():
+                self._write(x, chunk, column, name, extend)
+        except OddlError:
+            for entry in unordered:
+                entry["order"] = ""
+            for slots, count in counts.items():
+                slots.truncate(count)
+            raise
+        if self.sparse:
+            _write_sparse(x, self.sparse, sparse_values, extend)
         if extend:
             self.note_numbers(x)
         return x
@@ -155,30 +154,9 @@ class Vectorizer:
                 entry.pop("empty", None)
                 self.empty.remove(name)
 
-    def texts(self, chunk: Chunk) -> list[TextColumn]:
-        """The columns that go through a pretrained encoder. A missing text is an empty one."""
-        columns = []
-        for name, (entry, place) in self.features.items():
-            if entry.get("encoder") == "pretrained":
-                column = chunk.find(name)
-                values = column.in_every_row(len(chunk)) if column else [None] * len(chunk)
-                columns.append(TextColumn(place, _as_texts(values)))
-        return columns
-
-    @contextlib.contextmanager
-    def undoing_on_error(self) -> Iterator[None]:
-        """Takes back the values and date orders that `encode` added to the schema, if their rows are refused."""
-        growing = [*self.slots.values(), *filter(None, [self.sparse])]
-        counts = [len(slots.keys) for slots in growing]
-        unordered = [entry for entry in self.entries if entry.get("order") == ""]
-        try:
-            yield
-        except OddlError:
-            for entry in unordered:
-                entry["order"] = ""
-            for slots, count in zip(growing, counts, strict=True):
-                slots.truncate(count)
-            raise
+    def texts(self, chunk: Chunk) -> list[list[str]]:
+        """The columns whose pretrained features go to `text_places`. A missing text is an empty one."""
+        return [_as_texts(chunk.values(name)) for name in self.pretrained]
 
     def _required(self) -> list[str]:
         """A column that came late has been absent before, so it may be again."""
@@ -224,14 +202,14 @@ class Vectorizer:
             self._warn(chunk.source, "these columns of the model are absent, and are read as missing", gone)
         row = _first_bare_row(known, len(chunk))
         if row is not None:
-            where = f"{chunk.source} {chunk.unit} {chunk.places[row]}"
-            self._warn(where, "the row has no value for any feature that the model knows. It has", chunk.names or [""])
+            cause = "the row has no value for any feature that the model knows. It has"
+            self._warn(chunk.where(row), cause, chunk.names or [""])
 
     def _warn(self, where: str, cause: str, names: list[str]) -> None:
         fresh = [name for name in names if (cause, name) not in self.warned]
         if fresh and len(self.warned) < MOST_WARNINGS * (1 + len(self.features)):
             self.warned.update((cause, name) for name in fresh)
-            warnings.warn(f"{where}: {cause}: {quoted(fresh)}", stacklevel=2)
+            warn(f"{where}: {cause}: {quoted(fresh)}")
 
     def _write(self, x: np.ndarray, chunk: Chunk, column: Column, name: str, extend: bool) -> None:
         entry, place = self.features[name]
@@ -240,7 +218,12 @@ class Vectorizer:
             x[rows, place.start] = self._numbers(chunk, column, entry, extend)
         elif entry["kind"] == "category":
             slots = self.slots[name]
-            x[np.ix_(np.arange(len(chunk))[rows], slots.places)] = self._categories(column, slots, extend)
+            block = np.zeros((len(chunk), slots.width), np.float32)
+            for row, value in column.by_row():
+                key = slots.key(value)
+                for feature, weight in slots.code(key, extend) if key else ():
+                    block[row, feature] += weight
+            x[:, slots.places] = block
         elif entry["kind"] == "date":
             x[rows, place] = self._dates(chunk, column, entry, extend)
         elif entry["encoder"] == "hashed":
@@ -254,12 +237,12 @@ class Vectorizer:
         if plain is not None and not (np.abs(plain) > LARGEST_VALUE).any():
             return plain
         numbers = []
-        for position, value in enumerate(column.listed()):
+        for row, value in column.by_row():
             number = cells.to_number(value, notation, entry.get("unit", ""))
             if number is None:
-                self._refuse_number(chunk.where(column, position), value, entry, notation, extend)
+                self._refuse_number(chunk.where(row, column.name), value, entry, notation, extend)
                 number = math.nan
-            numbers.append(_within_limit(number, chunk, column, position))
+            numbers.append(_within_limit(number, chunk, column, row))
         return numbers
 
     def _refuse_number(self, where: str, value: Any, entry: Entry, notation: Notation, extend: bool) -> None:
@@ -278,24 +261,13 @@ class Vectorizer:
                 "stream.categorical for a new model"
             )
 
-    def _categories(self, column: Column, slots: hashing.Slots, extend: bool) -> np.ndarray:
-        block = np.zeros((len(column.values), slots.width), np.float32)
-        for row, value in enumerate(column.listed()):
-            key = slots.key(value)
-            for feature, weight in slots.code(key, extend) if key else ():
-                block[row, feature] += weight
-        return block
-
     def _dates(self, chunk: Chunk, column: Column, entry: Entry, extend: bool) -> list[tuple[float, ...]]:
         order = entry["order"] or dates.order_of(column.listed())
         block = []
-        for position, value in enumerate(column.listed()):
-            if cells.is_missing(value):
-                block.append(dates.UNKNOWN)
-                continue
-            moment = dates.to_moment(value, order)
-            if moment is None or (not order and dates.is_ambiguous(value)):
-                raise OddlError(f"{chunk.where(column, position)}: {str(value)[:40]!r} {_date_fault(value, order)}")
+        for row, value in column.by_row():
+            moment = None if cells.is_missing(value) else dates.to_moment(value, order)
+            if (moment is None and not cells.is_missing(value)) or (not order and dates.is_ambiguous(value)):
+                raise OddlError(f"{chunk.where(row, column.name)}: {str(value)[:40]!r} {_date_fault(value, order)}")
             block.append(dates.cycles(moment))
         if extend:
             entry["order"] = order
@@ -305,24 +277,22 @@ class Vectorizer:
         """Rows, keys and numbers. A number's key is its column. Any other value is a key of its own, with a 1."""
         found = []
         for column in columns:
-            for position, value in enumerate(column.listed()):
-                row = position if column.rows is None else column.rows[position]
+            for row, value in column.by_row():
                 number = cells.to_number(value, self._notation or Notation())
                 if number is None:
                     found.append((row, f"{column.name}={cells.category_key(value)}", 1.0))
                 elif abs(number) > 0:
-                    found.append((row, column.name, _within_limit(number, chunk, column, position)))
+                    found.append((row, column.name, _within_limit(number, chunk, column, row)))
         return found
 
-    def _write_sparse(self, x: np.ndarray, chunk: Chunk, columns: list[Column], extend: bool) -> None:
-        assert self.sparse is not None
-        found = self.sparse_values(chunk, columns)
-        # In order, so that slots depend neither on how rows are cut into chunks nor on the order of a dict.
-        for row, key, number in sorted(found):
-            for feature, sign in self.sparse.code(key, extend):
-                place = self.sparse.places[feature]
-                # Sums are in float32, as in the fingerprints of stored runs. A lone value keeps its offset.
-                x[row, place] = np.float32(x[row, place]) + sign * number if x[row, place] else sign * number
+
+def _write_sparse(x: np.ndarray, slots: hashing.Slots, found: list[tuple[int, str, float]], extend: bool) -> None:
+    # In order, so that slots depend neither on how rows are cut into chunks nor on the order of a dict.
+    for row, key, number in sorted(found):
+        for feature, sign in slots.code(key, extend):
+            place = slots.places[feature]
+            # Sums are in float32, as in the fingerprints of stored runs. A lone value keeps its offset.
+            x[row, place] = np.float32(x[row, place]) + sign * number if x[row, place] else sign * number
 
 
 def _date_fault(value: Any, order: str) -> str:
@@ -336,23 +306,20 @@ def _as_texts(values: Iterable[Any]) -> list[str]:
     return [str(value) if cells.category_key(value) else "" for value in values]
 
 
-def _within_limit(number: float, chunk: Chunk, column: Column, position: int) -> float:
+def _within_limit(number: float, chunk: Chunk, column: Column, row: int) -> float:
     if abs(number) > LARGEST_VALUE:
-        where = chunk.where(column, position)
+        where = chunk.where(row, column.name)
         raise OddlError(f"{where}: {number:g} is infinite or beyond the limit of {LARGEST_VALUE:g}")
     return number
 
 
 def _first_bare_row(columns: list[Column], length: int) -> int | None:
     """The first row in which none of the columns has a value."""
-    if length == 1:
-        return 0 if all(_is_blank(column.values[0]) for column in columns) else None
     bare = set(range(length))
     for column in columns:
-        values = zip(column.rows or range(length), column.listed(), strict=True)
-        bare -= {row for row, value in values if row in bare and not _is_blank(value)}
+        bare -= {row for row, value in column.by_row() if row in bare and not _is_blank(value)}
         if not bare:
-            return None
+            break
     return min(bare, default=None)
 
 

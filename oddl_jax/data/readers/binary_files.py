@@ -12,7 +12,6 @@ import pyarrow.parquet
 from oddl_jax.data.readers import grids
 from oddl_jax.data.readers.chunks import Chunk, Column, rows_at_once
 from oddl_jax.errors import OddlError
-from oddl_jax.settings.config import StreamSettings
 
 
 def _declared_kinds(schema: pa.Schema) -> dict[str, str]:
@@ -31,12 +30,12 @@ def _values(array: pa.Array) -> Any:
     return array.to_pylist()
 
 
-def read_parquet(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
+def read_parquet(path: Path, reading: grids.Reading) -> Iterator[Chunk]:
     with pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=2**20) as file:
         names = file.schema_arrow.names
         kinds = _declared_kinds(file.schema_arrow)
         done = 0
-        for batch in file.iter_batches(rows_at_once(path, len(names))):
+        for batch in file.iter_batches(rows_at_once(len(names))):
             columns = [
                 Column(name, _values(array), declared=kinds.get(name, ""))
                 for name, array in zip(names, batch.columns, strict=True)
@@ -68,27 +67,29 @@ def _choose_sheet(path: Path, workbook: Any, name: str, wanted: Collection[str])
     return best[0] if best else None
 
 
-def _sheet_chunks(path: Path, sheet: Any, header: bool, wanted: Collection[str]) -> Iterator[Chunk]:
+def _sheet_chunks(path: Path, sheet: Any, reading: grids.Reading) -> Iterator[Chunk]:
     head = _head(sheet)
-    if header:
-        first_row = grids.find_header(head, wanted).row + 2
-        names = grids.header_names(head[first_row - 2])
+    if reading.settings.header:
+        header = grids.find_header(head, reading.wanted)
+        header.warn_of_title(f"{path}: row")
+        first_row = header.row + 2
+        names = grids.column_names(head[header.row], has_header=True)
     else:
         first_row = 1
-        names = grids.position_names(max(map(grids.extent, head)))
+        names = grids.column_names(range(max(map(grids.extent, head))), has_header=False)
 
-    def rows() -> Iterator[tuple[int, grids.Cells]]:
+    def rows() -> grids.Rows:
         for number, cells in enumerate(sheet.iter_rows(min_row=first_row, values_only=True), first_row):
             count = grids.extent(cells)
             if count > len(names):
                 raise OddlError(f"{path} row {number}: a value lies beyond the table's {len(names)} columns")
-            if count:
-                yield number, [*cells[:count], *[None] * (len(names) - count)]
+            yield number, [*cells[:count], *[None] * (len(names) - count)] if count else ()
 
-    yield from grids.chunked(rows(), Chunk([Column(name, ()) for name in names], (), str(path), by_hand=True))
+    empty = Chunk([Column(name, ()) for name in names], (), str(path), by_hand=True)
+    return grids.chunked(reading.kept(rows(), names), empty)
 
 
-def read_workbook(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
+def read_workbook(path: Path, reading: grids.Reading) -> Iterator[Chunk]:
     """A formula gives the value that was saved with it."""
     import openpyxl
 
@@ -98,6 +99,6 @@ def read_workbook(path: Path, settings: StreamSettings, wanted: Collection[str])
         except (KeyError, ValueError) as error:
             raise OddlError(f"{path}: not an Excel workbook ({error})") from None
         with contextlib.closing(workbook):
-            sheet = _choose_sheet(path, workbook, settings.sheet, wanted if settings.header else ())
+            sheet = _choose_sheet(path, workbook, reading.settings.sheet, reading.wanted)
             if sheet is not None:
-                yield from _sheet_chunks(path, sheet, settings.header, wanted)
+                yield from _sheet_chunks(path, sheet, reading)

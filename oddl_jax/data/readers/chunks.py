@@ -1,7 +1,7 @@
 """Some rows of a table, column by column: the one form that every source is brought to."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +24,8 @@ class Column(NamedTuple):
     def listed(self) -> Sequence[Any]:
         return self.values.tolist() if isinstance(self.values, np.ndarray) else self.values
 
-    def in_every_row(self, length: int) -> Sequence[Any]:
-        """The values, with None for the rows that lack one."""
-        if self.rows is None:
-            return self.listed()
-        by_row = dict(zip(self.rows, self.values, strict=True))
-        return [by_row.get(row) for row in range(length)]
+    def by_row(self) -> Iterator[tuple[int, Any]]:
+        return zip(self.rows or range(len(self.values)), self.listed(), strict=True)
 
 
 @dataclasses.dataclass
@@ -50,26 +46,33 @@ class Chunk:
         return [column.name for column in self.columns]
 
     def find(self, name: str) -> Column | None:
-        found = [column for column in self.columns if column.name == name]
-        found = found or [column for column in self.columns if name_key(column.name) == name_key(name)]
+        found = named(self.columns, name)
         if len(found) > 1:
             raise OddlError(f"{self.source}: {len(found)} columns are named {name!r}. {header_listing(self.names)}")
         return found[0] if found else None
 
-    def where(self, column: Column, position: int) -> str:
-        """Names the place of `column.values[position]` in a message."""
-        row = position if column.rows is None else column.rows[position]
-        return f"{self.source} {self.unit} {self.places[row]}, column {column.name!r}"
+    def values(self, name: str) -> Sequence[Any]:
+        """Those of the named column, with None for the rows that lack one."""
+        column = self.find(name) or Column(name, [], [])
+        return column.listed() if column.rows is None else list(map(dict(column.by_row()).get, range(len(self))))
+
+    def where(self, row: int, name: str | None = None) -> str:
+        """Names a row, or its cell in a column, in a message."""
+        return f"{self.source} {self.unit} {self.places[row]}" + ("" if name is None else f", column {name!r}")
+
+
+def named(columns: Sequence[Any], name: str) -> list[Any]:
+    """Those with exactly this name, or else those with another spelling of it."""
+    exact = [column for column in columns if column.name == name]
+    return exact or [column for column in columns if name_key(column.name) == name_key(name)]
 
 
 def header_listing(names: Iterable[str]) -> str:
     return "The header has " + ", ".join(repr(name[:40]) for name in list(names)[:30])
 
 
-def rows_at_once(source: object, columns: int) -> int:
-    if columns > MOST_COLUMNS:
-        raise OddlError(f"{source}: {columns:,} columns, and the limit is {MOST_COLUMNS:,}")
-    return min(MOST_CHUNK_ROWS, CELLS_AT_ONCE // max(columns, 1))
+def rows_at_once(columns: int) -> int:
+    return min(MOST_CHUNK_ROWS, CELLS_AT_ONCE // max(columns, 1)) or 1
 
 
 def from_record(record: Mapping[Any, Any]) -> Chunk:
@@ -79,14 +82,16 @@ def from_record(record: Mapping[Any, Any]) -> Chunk:
 
 def from_records(records: Iterable[Mapping[Any, Any]], places: Sequence[int], source: str) -> Chunk:
     """Its size is that of the values that are there, however many names the rows have among them."""
-    values: dict[str, list[Any]] = {}
-    rows: dict[str, list[int]] = {}
+    cells: dict[str, dict[int, Any]] = {}
     for row, record in enumerate(records):
         for name, value in record.items():
-            values.setdefault(str(name), []).append(value)
-            rows.setdefault(str(name), []).append(row)
-    columns = [Column(name, values[name], None if len(rows[name]) == len(places) else rows[name]) for name in values]
+            cells.setdefault(str(name), {})[row] = value
+    columns = [_from_cells(Column(name, ()), by_row, len(places)) for name, by_row in cells.items()]
     return Chunk(columns, places, source, records=True)
+
+
+def _from_cells(like: Column, by_row: dict[int, Any], length: int) -> Column:
+    return like._replace(values=list(by_row.values()), rows=None if len(by_row) == length else list(by_row))
 
 
 def from_rows(rows: Any) -> Chunk:
@@ -110,21 +115,13 @@ def _from_series(name: str, series: pd.Series) -> Column:
 
 def take_rows(chunk: Chunk, rows: Sequence[int]) -> Chunk:
     """A copy of these rows, which rise and may repeat. It keeps none of the others alive."""
-    if all(isinstance(column.values, np.ndarray) and column.rows is None for column in chunk.columns):
-        chosen = np.asarray(rows, int)
-        whole_columns = [column._replace(values=column.values[chosen]) for column in chunk.columns]
-        return dataclasses.replace(chunk, columns=whole_columns, places=[chunk.places[row] for row in rows])
     numbers: dict[int, list[int]] = {}
     for number, row in enumerate(rows):
         numbers.setdefault(row, []).append(number)
     columns = []
     for column in chunk.columns:
-        old_rows = column.rows or range(len(chunk))
-        positions = [position for position, row in enumerate(old_rows) for _ in numbers.get(row, ())]
-        new_rows = [number for row in old_rows for number in numbers.get(row, ())]
         if isinstance(column.values, np.ndarray):
-            columns.append(column._replace(values=column.values[positions]))
-        elif positions:
-            values = [column.values[position] for position in positions]
-            columns.append(column._replace(values=values, rows=None if len(new_rows) == len(rows) else new_rows))
+            columns.append(column._replace(values=column.values[np.asarray(rows, int)]))
+        elif by_row := {number: value for row, value in column.by_row() for number in numbers.get(row, ())}:
+            columns.append(_from_cells(column, by_row, len(rows)))
     return dataclasses.replace(chunk, columns=columns, places=[chunk.places[row] for row in rows])

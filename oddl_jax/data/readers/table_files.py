@@ -4,7 +4,7 @@ import csv
 import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import arff
@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from oddl_jax.data.readers import binary_files, text_files
 from oddl_jax.data.readers.chunks import Chunk
+from oddl_jax.data.readers.grids import Reading
 from oddl_jax.errors import OddlError
-from oddl_jax.settings.config import StreamSettings
 
-Reader = Callable[[Path, StreamSettings, Collection[str]], Iterator[Chunk]]
+Reader = Callable[[Path, Reading], Iterator[Chunk]]
 _TEXT_READERS: dict[str, Reader] = {
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".data"), text_files.read_delimited),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), text_files.read_json_lines),
@@ -49,15 +49,16 @@ def is_table(path: str) -> bool:
     return _reader(Path(path)) is not None and not Path(path).is_dir()
 
 
-def read_chunks(settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
-    """None of an empty file, and one without rows of a bare header. `wanted` are names that mark the header."""
+def read_chunks(reading: Reading) -> Iterator[Chunk]:
+    """None of an empty file, and one without rows of a bare header."""
+    settings = reading.settings
     path = Path(settings.path)
     reader = _reader(path)
     if reader is None:
         raise OddlError(f"{path}: not a table. A table's name ends in {', '.join(_TEXT_READERS | _BINARY_READERS)}")
     try:
         if path.stat().st_size:
-            yield from reader(path, settings, wanted)
+            yield from reader(path, reading)
     except FileNotFoundError:
         raise OddlError(f"{path}: no such file") from None
     except UnicodeError:

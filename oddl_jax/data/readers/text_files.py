@@ -2,7 +2,6 @@
 
 import bz2
 import codecs
-import contextlib
 import csv
 import dataclasses
 import functools
@@ -12,7 +11,6 @@ import itertools
 import json
 import lzma
 import re
-import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
@@ -25,7 +23,6 @@ from oddl_jax.data.readers import grids, quotes
 from oddl_jax.data.readers.chunks import CELLS_AT_ONCE, MOST_CHUNK_ROWS, Chunk, Column, from_records
 from oddl_jax.data.readers.quotes import MOST_LINE_CHARACTERS
 from oddl_jax.errors import OddlError
-from oddl_jax.settings.config import StreamSettings
 
 DELIMITERS = "\t;|,"  # where several fit equally well, the comma is the likeliest to be part of a value
 _ARFF_TYPE = re.compile(r"""^(@attribute\s+('[^']*'|"[^"]*"|\S+)\s+)(date|numeric|real|integer)\b.*""", re.I)
@@ -67,8 +64,8 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
             yield line
 
 
-def _find_layout(head: list[str], wanted: Collection[str], quoting: str) -> tuple[str, int]:
-    """The delimiter and the header's line: those that give the wanted names, or else the most even rows."""
+def _find_layout(head: list[str], wanted: Collection[str], quoting: str) -> tuple[str, grids.Header]:
+    """The delimiter and the header: those that give the wanted names, or else the most even rows."""
     options = {}
     for mark in DELIMITERS:
         rows = [next(csv.reader([line], **quotes.dialect(mark, quoting)), []) for line in head]
@@ -76,13 +73,14 @@ def _find_layout(head: list[str], wanted: Collection[str], quoting: str) -> tupl
             header = grids.find_header(rows, wanted)
             fields = len(rows[header.row])
             even_rows = sum(len(cells) == fields for cells in rows[header.row :])
-            options[mark, header.row] = (header.wanted_names, fields > 1, even_rows)
+            options[mark, header] = (header.wanted_names, fields > 1, even_rows)
     if not any(split for _, split, _ in options.values()):
         return max(reversed(options), key=options.__getitem__)  # one column, as a CSV file has it
     return max(options, key=options.__getitem__)
 
 
-def read_delimited(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
+def read_delimited(path: Path, reading: grids.Reading) -> Iterator[Chunk]:
+    settings = reading.settings
     lines = _lines(path, settings.encoding)
     head = list(itertools.islice(lines, grids.HEADER_SEARCH_ROWS))
     written = [number for number, line in enumerate(head) if line.strip(' "\r\n' + DELIMITERS).strip()]
@@ -90,37 +88,31 @@ def read_delimited(path: Path, settings: StreamSettings, wanted: Collection[str]
         if any(line.strip() for line in lines):
             raise OddlError(f"{path}: the first {len(head)} lines are empty")
         return
-    delimiter, skipped = _find_layout(head, wanted if settings.header else (), settings.quotes)
-    if not settings.header:
-        skipped = written[0]
-    head = head[skipped:]
-    reader = quotes.RowReader(path, head, skipped + 1, delimiter, settings.quotes).read(itertools.chain(head, lines))
-    _, first = next(reader)
-    names = grids.header_names(first) if settings.header else grids.position_names(len(first))
-    if skipped > written[0] and not set(map(str.casefold, wanted)) & set(map(str.casefold, names)):
-        warnings.warn(f"{path}: line {skipped + 1} is taken as the header, and those above as a title", stacklevel=2)
+    delimiter, header = _find_layout(head, reading.wanted, settings.quotes)
+    skipped = header.row if settings.header else written[0]
+    parser = quotes.RowReader(path, head[skipped:], skipped + 1, delimiter, settings.quotes)
+    parsed = parser.read(itertools.chain(head[skipped:], lines))
+    _, first = next(parsed)
+    names = grids.column_names(first, settings.header)
+    if settings.header:
+        header.warn_of_title(f"{path}: line")
+    else:
+        parsed = itertools.chain(enumerate([*csv.reader(head[:skipped], delimiter=delimiter), first], 1), parsed)
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        for line, cells in itertools.chain([] if settings.header else [(skipped + 1, first)], reader):
-            if (
-                not (cells and cells[0].strip()) and not "".join(cells).strip()
-            ):  # the first cell nearly always decides it
-                continue
-            if settings.header and cells == first:
-                warnings.warn(f"{path}: lines that repeat the header are passed over", stacklevel=2)
-                continue
-            if len(cells) == len(names):
-                yield line, cells
-            elif len(cells) > len(names) >= grids.extent(cells):
+    def rows() -> grids.Rows:
+        for line, cells in parsed:
+            if len(cells) == len(names) or len(cells) > len(names) >= grids.extent(cells):
                 yield line, cells[: len(names)]
-            else:
+            elif grids.extent(cells):
                 raise OddlError(
                     f"{path} line {line}: {len(cells)} fields, and line {skipped + 1} has {len(names)}. "
                     f"Is the file cut short, or is a {delimiter!r} unquoted?"
                 )
+            elif len(names) == 1:  # only there is a blank line how an empty row is written
+                yield line, ()
 
-    columns = [Column(name, ()) for name in names]
-    yield from grids.chunked(rows(), Chunk(columns, (), str(path), "line", delimiter, by_hand=True))
+    empty = Chunk([Column(name, ()) for name in names], (), str(path), "line", delimiter, by_hand=True)
+    yield from grids.chunked(reading.kept(rows(), names), empty)
 
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -145,8 +137,8 @@ def _json_record(line: str, where: str) -> dict[str, Any]:
     raise OddlError(f"{where}: {cause}. JSON Lines has one whole object on each line, and no array around them")
 
 
-def read_json_lines(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
-    numbered = enumerate(_lines(path, settings.encoding), 1)
+def read_json_lines(path: Path, reading: grids.Reading) -> Iterator[Chunk]:
+    numbered = enumerate(_lines(path, reading.settings.encoding), 1)
     lines = ((number, line) for number, line in numbered if line.strip())
     while True:
         records: dict[int, dict[str, Any]] = {}
@@ -187,17 +179,15 @@ def _plain_arff(lines: Iterator[str], dates: set[str]) -> Iterator[str]:
             yield line.replace("\t", " ")
 
 
-def read_arff(path: Path, settings: StreamSettings, wanted: Collection[str]) -> Iterator[Chunk]:
+def read_arff(path: Path, reading: grids.Reading) -> Iterator[Chunk]:
     dates: set[str] = set()
-    with contextlib.closing(_lines(path, settings.encoding)) as raw:  # type: ignore[type-var]
-        lines = _plain_arff(raw, dates)
-        first = next(lines, None)
-        if first is None:
-            return
-        content = arff.load(itertools.chain([first], lines), return_type=arff.DENSE_GEN)
-        columns = [
-            Column(name, (), declared="category" if isinstance(kind, list) else "date" if name in dates else "")
-            for name, kind in content["attributes"]
-        ]
-        rows = (["" if cell is None else str(cell) for cell in cells] for cells in content["data"])
-        yield from grids.chunked(enumerate(rows, 1), Chunk(columns, (), str(path)))
+    lines = _plain_arff(_lines(path, reading.settings.encoding), dates)
+    if (first := next(lines, None)) is None:
+        return
+    content = arff.load(itertools.chain([first], lines), return_type=arff.DENSE_GEN)
+    columns = [
+        Column(name, (), declared="category" if isinstance(kind, list) else "date" if name in dates else "")
+        for name, kind in content["attributes"]
+    ]
+    rows = (["" if cell is None else str(cell) for cell in cells] for cells in content["data"])
+    yield from grids.chunked(enumerate(rows, 1), Chunk(columns, (), str(path)))

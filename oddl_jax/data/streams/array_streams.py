@@ -4,82 +4,95 @@ import dataclasses
 import functools
 import hashlib
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from oddl_jax import images
 from oddl_jax.data.preprocessing import arrays, encoded, frames
 from oddl_jax.data.preprocessing.label_columns import target_numbers
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, ONE_LABEL, Vocabulary
-from oddl_jax.data.preprocessing.layout import is_listed
 from oddl_jax.data.preprocessing.preprocessor import Preprocessor, infer_schema, is_table
+from oddl_jax.data.preprocessing.samples import is_listed
 from oddl_jax.data.readers import image_folders, numpy_files
-from oddl_jax.data.stream import CHUNK_BYTES, Examples, Schema, Stream, TestSet, fingerprinted, read_by_index
-from oddl_jax.data.streams.edits import edited_error
+from oddl_jax.data.stream import (
+    CHUNK_BYTES,
+    Examples,
+    Schema,
+    Stream,
+    TestSet,
+    edited_error,
+    fingerprinted,
+    read_by_index,
+)
 from oddl_jax.data.streams.quantities import refuse_quantity
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
-
-if TYPE_CHECKING:
-    from oddl_jax.encoders.choice import EncoderChoice
 
 Arrays = Mapping[str, Any] | tuple[Any, Any]
 
 
+class _Pictures:
+    """Images of any sizes, which `open_one` makes of the `items`."""
+
+    def __init__(self, items: Any, open_one: Callable[[Any], Image.Image] = images.open_image) -> None:
+        self.items = items
+        self.open_one = open_one
+        self.shape = (len(items),)
+
+    def schema(self, longest: int) -> Schema:
+        """They take the first one's proportions, and are grey if a sample of them is."""
+        width, height = self.open_one(self.items[0]).size
+        sampled = np.unique(np.linspace(0, len(self.items) - 1, 50, dtype=int)).tolist()
+        is_grey = all(self.open_one(self.items[i]).getbands()[0] in "1LIF" for i in sampled)
+        return Schema([], list(images.fitted_shape(height, width, 1 if is_grey else 3, longest)), 255)
+
+
 class Split(NamedTuple):
-    """`x` and `y` have a `shape`, and can be indexed by arrays of row numbers."""
+    """`x` and `y` have a `shape`. They are pictures, or can be indexed by arrays of row numbers."""
 
     name: str
     x: Any
-    y: Any
+    y: Any = None
     files: list[str] | None = None
     tasks: Any = None
     features: encoded.Features | None = None  # what `x` is, if it has been through an encoder
     unused: tuple[str, ...] = ()  # the names of the arrays beside it that mean nothing
     domains: np.ndarray | None = None  # each row's, by name
 
-    def places(self) -> Iterator[np.ndarray]:
+    def places(self, shape: Sequence[int] = ()) -> Iterator[np.ndarray]:
+        """Chunks of row numbers. `shape` is that of a row, for pictures, which have none of their own."""
         count = self.x.shape[0]
-        size = int(np.clip(CHUNK_BYTES // max(np.prod(self.x.shape[1:]), 1), 1, 5000))
+        size = int(np.clip(CHUNK_BYTES // max(np.prod(self.x.shape[1:] or shape), 1), 1, 5000))
         return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
 
+    def schema(self, image_size: int) -> Schema:
+        if self.features:
+            return self.features.schema
+        if isinstance(self.x, _Pictures):
+            return self.x.schema(image_size)
+        return arrays.describe(self.x[next(self.places())], self.name, image_size)
+
     def rows(self, places: np.ndarray, schema: Schema) -> np.ndarray:
-        x = self.x[places]
-        if isinstance(self.x, _Pictures) and not schema.pixel_range:
+        if not isinstance(self.x, _Pictures):
+            return arrays.to_rows(self.x[places], schema, self.name, int(places[0]))
+        if not schema.pixel_range:
             raise OddlError(f"{self.name}: these are images, and the model takes vectors")
-        return arrays.to_rows(x, schema, self.name, int(places[0]))
+        return np.stack([images.conform(self.x.open_one(self.x.items[i]), schema.shape) for i in places.tolist()])
 
-
-def with_features(split: Split, choice: "EncoderChoice | None") -> Split:
-    """The split through the encoder, if there is one. That reads each image at its own size."""
-    if choice is None:
-        return split
-    if isinstance(split.x, _Pictures):
-        features = encoded.encode_items(choice, "image", split.x.items, split.name)
-    else:
-        features = encoded.encode_array(choice, split.x, split.name)
-    return split._replace(x=features.values, features=features)
-
-
-class _Pictures:
-    """Images of any sizes, each brought to one shape when it is read."""
-
-    def __init__(self, items: Any, open_one: Any, longest: int, schema: Schema | None) -> None:
-        self.items = items
-        self.open_one = open_one
-        if schema and schema.pixel_range:
-            self.shape = (len(items), *schema.shape)
-            return
-        width, height = open_one(items[0]).size
-        sampled = np.unique(np.linspace(0, len(items) - 1, 50, dtype=int)).tolist()
-        is_grey = all(open_one(items[i]).getbands()[0] in "1LIF" for i in sampled)
-        self.shape = (len(items), *images.fitted_shape(height, width, 1 if is_grey else 3, longest))
-
-    def __getitem__(self, places: np.ndarray) -> np.ndarray:
-        return np.stack([images.conform(self.open_one(self.items[i]), self.shape[1:]) for i in places.tolist()])
+    def through(self, choice: EncoderChoice | None) -> "Split":
+        """Through the encoder, if there is one. That reads each image at its own size."""
+        if choice is None:
+            return self
+        if isinstance(self.x, _Pictures):
+            features = encoded.encode_items(choice, "image", self.x.items, self.name)
+        else:
+            features = encoded.encode_array(choice, self.x, self.name)
+        return self._replace(x=features.values, features=features)
 
 
 def _array_splits(source: Path | str, found: dict[str, Any]) -> list[Split]:
@@ -90,17 +103,16 @@ def _array_splits(source: Path | str, found: dict[str, Any]) -> list[Split]:
         listing = ", ".join(found) or "nothing"
         raise OddlError(f"{source}: expected x_train (and any of y_train, x_test, y_test); found {listing}")
     used = {f"{kind}{ending}" for kind in ("x", "y", "task") for ending in endings}
-    if unused := sorted(set(found) - used):
+    if unused := tuple(sorted(set(found) - used)):
         warn(f"{source}: not used: {', '.join(unused)}. The names are x_, y_ and task_, with train or test")
-    splits = []
-    for ending in endings:
-        split = Split(f"{source}: x{ending}", found[f"x{ending}"], found.get(f"y{ending}"))
-        splits.append(split._replace(tasks=found.get(f"task{ending}"), unused=tuple(unused)))
-        _check_lengths(splits[-1])
-    return splits
+    splits = [
+        Split(f"{source}: x{end}", found[f"x{end}"], found.get(f"y{end}"), None, found.get(f"task{end}"), unused=unused)
+        for end in endings
+    ]
+    return list(map(_with_checked_lengths, splits))
 
 
-def _check_lengths(split: Split) -> None:
+def _with_checked_lengths(split: Split) -> Split:
     if not split.x.shape or not split.x.shape[0]:
         raise OddlError(f"{split.name} has no rows")
     rows = split.x.shape[0]
@@ -108,56 +120,47 @@ def _check_lengths(split: Split) -> None:
         if column is not None and column.shape not in ((rows,), (rows, 1)):
             several = f". {ONE_LABEL}" * (kind == "labels" and len(column.shape) > 1)
             raise OddlError(f"{split.name} has {rows} rows, so its {kind} need that shape, not {column.shape}{several}")
+    return split
 
 
-def _folder_splits(folder: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
+def _folder_splits(folder: Path, levels: int, classes: Collection[str], trusts_folders: bool) -> list[Split]:
+    train, *held = image_folders.list_splits(folder, levels, classes, trusts_folders)
+    held.sort(key=lambda listing: not listing.labels)  # a competition's test images have no classes
+    for listing in held[1:]:
+        warn(f"{listing.folder} is not used, since the test images are those of {held[0].folder}")
     splits = []
-    for listing in filter(None, image_folders.list_image_folder(folder)):
-        pictures = _Pictures(listing.paths, images.open_image, settings.image_size, schema)
-        schema = schema or Schema([], list(pictures.shape[1:]), 255)
-        labels = np.array(listing.labels) if listing.labels else None
-        splits.append(Split(str(folder), pictures, labels, [str(path.relative_to(folder)) for path in listing.paths]))
+    for path, paths, labels, domains in [train, *held[:1]]:
+        files = [str(image.relative_to(folder)) for image in paths]
+        y, domain_names = (None if names is None else np.array(names) for names in (labels, domains))
+        splits.append(Split(str(path), _Pictures(paths), y, files, domains=domain_names))
     return splits
 
 
-def _tfds_splits(name: str, data_dir: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
-    from oddl_jax.data.readers import tfds_sets
-
-    splits = []
-    for source in tfds_sets.open_splits(name, data_dir):
-        x: Any = source.inputs
-        if source.has_images:
-            x = _Pictures(source.inputs, images.from_array, settings.image_size, schema)
-            schema = schema or Schema([], list(x.shape[1:]), 255)
-        splits.append(Split(f"tfds:{name}", x, source.labels))
-    return splits
-
-
-def open_splits(location: str, data_dir: Path, settings: StreamSettings, schema: Schema | None) -> list[Split]:
-    """The training rows, then the test rows if there are any."""
+def open_splits(
+    location: str, data_dir: Path, levels: int = 0, classes: Collection[str] = (), trusts_folders: bool = False
+) -> list[Split]:
+    """The training rows, then the test rows if there are any. The options are for `image_folders.list_splits`."""
     if location.startswith("tfds:"):
-        return _tfds_splits(location.removeprefix("tfds:"), data_dir, settings, schema)
+        from oddl_jax.data.readers import tfds_sets
+
+        return [
+            Split(location, _Pictures(inputs, images.from_array) if has_images else inputs, labels)
+            for inputs, labels, has_images in tfds_sets.open_splits(location.removeprefix("tfds:"), data_dir)
+        ]
     path = Path(location)
     if not path.exists():
         raise OddlError(f"{path}: no such file or folder")
     if path.is_dir():
         found = {file.stem.lower(): numpy_files.NpyFile(file) for file in sorted(path.glob("[!.]*.[nN][pP][yY]"))}
-        return _array_splits(path, found) if found else _folder_splits(path, settings, schema)
+        return _array_splits(path, found) if found else _folder_splits(path, levels, classes, trusts_folders)
     suffix = path.suffix.lower()
     if suffix in image_folders.SUFFIXES:
-        return [Split(str(path), _Pictures([path], images.open_image, settings.image_size, schema), None)]
-    if suffix not in (".npz", ".npy"):
-        raise OddlError(f"{path}: expected .npz, .npy, a folder, tfds:NAME, or a table such as .csv or .parquet")
-    return _array_splits(
-        path, numpy_files.read_npz(path) if suffix == ".npz" else {"x_train": numpy_files.NpyFile(path)}
-    )
-
-
-def _schema_of(split: Split, image_size: int) -> Schema:
-    if split.features:
-        return split.features.schema([])
-    first = next(split.places())
-    return arrays.describe(split.x[first], split.name, image_size)
+        return [Split(str(path), _Pictures([path]))]
+    if suffix == ".npy":
+        return _array_splits(path, {"x_train": numpy_files.NpyFile(path)})
+    if suffix == ".npz":
+        return _array_splits(path, numpy_files.read_npz(path))
+    raise OddlError(f"{path}: expected .npz, .npy, a folder, tfds:NAME, or a table such as .csv or .parquet")
 
 
 def _given_splits(data: Arrays) -> list[Split]:
@@ -187,7 +190,7 @@ class _CheckedRows:
         self.y = np.zeros(split.x.shape[0], float if schema.regression else np.int32)
         self.digest = hashlib.sha256(split.features.digest if split.features else b"")
         self._checksums = np.zeros(len(self.y), np.uint32)
-        for places in split.places():
+        for places in split.places(schema.shape):
             x = split.rows(places, schema)
             if vocabulary is not None:
                 labels = split.y[places].ravel()
@@ -226,34 +229,24 @@ def _task_numbers(train: Split, test: Split | None) -> tuple[np.ndarray | None, 
     return train_numbers, np.searchsorted(names, test_names)
 
 
-def _with_domains(split: Split) -> Split:
-    """Domains are the tasks of arrays, or the folders above the class folders."""
-    if split.tasks is not None:
-        return split._replace(tasks=None, domains=split.tasks[:].ravel())
-    if not split.files or split.y is None:
-        return split
-    if found := image_folders.domains_and_classes(list(map(Path, split.files)), split.y.tolist()):
-        return split._replace(domains=np.array(found[0]), y=np.array(found[1]))
-    return split
-
-
-def _separate_test_split(settings: StreamSettings, data_dir: Path, train: Split, schema: Schema | None) -> Split:
-    """The rows of `stream.test_path`. Images take the training images' shape."""
-    if schema is None and isinstance(train.x, _Pictures):
-        schema = Schema([], list(train.x.shape[1:]), 255)
-    return open_splits(settings.test_path, data_dir, settings, schema)[-1]
+def _tasks_as_domains(split: Split) -> Split:
+    return split if split.tasks is None else split._replace(tasks=None, domains=split.tasks[:].ravel())
 
 
 def open_arrays(
     settings: StreamSettings,
     data_dir: Path,
     schema: Schema | None,
-    data: Arrays | None = None,
-    choice: "EncoderChoice | None" = None,
-    begun: Schema | None = None,
+    data: Arrays | None,
+    choice: EncoderChoice | None,
+    begun: Schema | None,
 ) -> Stream:
     """The rows in file order. All are read once, so that bad input is refused before anything is learned or stored."""
-    train, *others = open_splits(settings.path, data_dir, settings, schema) if data is None else _given_splits(data)
+    are_classes = any(is_listed(settings, "categorical", name) for name in ("y", "y_train"))
+    levels = 2 if settings.order == "domains" else int(settings.labelled)
+    known = [str(label) for earlier in (schema, begun) if earlier for label in earlier.labels]
+    opened = functools.partial(open_splits, data_dir=data_dir, levels=levels, classes=known, trusts_folders=are_classes)
+    train, *others = opened(settings.path) if data is None else _given_splits(data)
     labelled = settings.labelled and train.y is not None
     is_new = schema is None and begun is None
     if is_new and settings.labelled and not labelled and train.unused:
@@ -267,7 +260,7 @@ def open_arrays(
     if settings.test_path:
         if others:
             warn(f"the test rows are those of {settings.test_path}, so the ones beside the training rows are not used")
-        others = [_separate_test_split(settings, data_dir, train, schema)]
+        others = opened(settings.test_path)[-1:]
     if settings.order == "domains":
         train, *others = map(_with_domains, [train, *others])
     if is_table(train.x):
@@ -275,12 +268,13 @@ def open_arrays(
         preprocessor, x = first.extended(train.x)
         train, others = train._replace(x=x), [split._replace(x=preprocessor.transform(split.x)) for split in others]
         schema, choice = preprocessor.schema, None
-    train = with_features(train, choice)
-    schema = schema or _schema_of(train, settings.image_size)
+        train, *others = map(_tasks_as_domains, [train, *others])
+    train = train.through(choice)
+    schema = schema or train.schema(settings.image_size)
     schema = dataclasses.replace(schema, regression=labelled and settings.task == "regression")
     vocabulary = Vocabulary(schema.labels) if labelled else None
     rows = _CheckedRows(train, schema, vocabulary, extend=True)
-    if is_new and vocabulary and not any(is_listed(settings, "categorical", name) for name in ("y", "y_train")):
+    if is_new and vocabulary and not are_classes:
         refuse_quantity(f"{train.name}, labels y", "y", vocabulary.labels, rows.y, rows.take, schema.spec(0).size)
 
     test = others[0] if others else None
@@ -292,7 +286,7 @@ def open_arrays(
     test_digest = hashlib.sha256(b"" if tasks is None else tasks.tobytes())
     remarks = train.features.remarks if train.features else ()
     if test:
-        test = with_features(test, choice)
+        test = test.through(choice)
         remarks += test.features.remarks if test.features else ()
         test_rows = _CheckedRows(test, schema, vocabulary, extend=False)
         groups = test_rows.y if test_tasks is None else test_tasks
@@ -302,17 +296,17 @@ def open_arrays(
     labels = vocabulary.labels if vocabulary else []
     targets = "a number to predict" if schema.regression else f"{len(labels)} classes"
     spec = schema.spec(FIRST_CLASS_CAPACITY * labelled)
+    reading = f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {targets}"
     return Stream(
         spec=spec,
         schema=dataclasses.replace(schema, labels=labels),
         length=len(rows.y),
-        read=read_by_index(lambda places: (rows.take(places), rows.y[places]), len(rows.y), train.x.shape[1:]),
+        read=read_by_index(
+            lambda places: (rows.take(places), rows.y[places]), len(rows.y), train.x.shape[1:] or spec.shape
+        ),
         fingerprint=rows.digest.hexdigest(),
         test=test_set,
-        remarks=(
-            f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {targets}",
-            *remarks,
-        ),
+        remarks=(reading, *remarks),
         test_fingerprint=test_digest.hexdigest(),
         examples=Examples(rows.take, rows.y, tasks),
         domains=train.domains,

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,9 @@ from oddl_jax.data.preprocessing.encoded import encode_array
 from oddl_jax.data.stream import Examples, Rows, Schema, Stream, TestSet, read_by_index
 from oddl_jax.data.streams import si_blurry
 from oddl_jax.data.streams.domains import Domains
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError
 from oddl_jax.settings.config import StreamSettings
-
-if TYPE_CHECKING:
-    from oddl_jax.encoders.choice import EncoderChoice
 
 VALIDATION_SEED = 2025
 
@@ -190,10 +188,10 @@ def planned_test_set(plan: Plan, test: Examples, labelled: bool, has_tasks: bool
     )
 
 
-def _encoded(choice: "EncoderChoice", x: np.ndarray, y: np.ndarray, needed: np.ndarray) -> tuple[Examples, Schema]:
+def _encoded(choice: EncoderChoice, x: np.ndarray, y: np.ndarray, needed: np.ndarray) -> tuple[Examples, Schema]:
     """Only the rows `needed`, which rise, are encoded."""
     features = encode_array(choice, x, "the benchmark", needed)
-    return Examples(lambda rows: features.values[np.searchsorted(needed, rows)], y), features.schema([])
+    return Examples(lambda rows: features.values[np.searchsorted(needed, rows)], y), features.schema
 
 
 def benchmark_stream(
@@ -202,7 +200,7 @@ def benchmark_stream(
     data: Dataset,
     class_sets: list[ClassSet],
     shuffled: bool,
-    choice: "EncoderChoice | None" = None,
+    choice: EncoderChoice | None = None,
     domains: Domains | None = None,
 ) -> Stream:
     train = Examples(data.x_train.__getitem__, data.y_train)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from oddl_jax.data.preprocessing.encoded import on_disk
+from oddl_jax.data.preprocessing.encoded import spooled
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY
 from oddl_jax.data.preprocessing.vectorizer import quoted
 from oddl_jax.data.stream import Examples, Rows, Stream, read_by_index
@@ -27,7 +27,7 @@ def arrange(source: Stream, settings: StreamSettings, seed: int, shuffled: bool,
     if in_file_order and not (settings.validation or settings.fraction < 1 or has_tasks):
         return source
 
-    train = source.examples or _spooled(source)
+    train = source.examples or spooled(source.read(0), source.length, source.spec.shape)
     test = _test_examples(source)
     found = _domains(source, settings, train, test)
     if found:
@@ -111,18 +111,6 @@ def _first_rows(source: Stream, length: int) -> Stream:
                 return
 
     return dataclasses.replace(source, length=length, read=read, test=None, examples=None)
-
-
-def _spooled(source: Stream) -> Examples:
-    """A table can only be read from its start, so its encoded rows go through a temporary file."""
-    rows = on_disk((source.length, *source.spec.shape), float)
-    labels = np.zeros(source.length, np.int32)
-    start = 0
-    for x, y in source.read(0):
-        rows[start : start + len(y)] = x
-        labels[start : start + len(y)] = y
-        start += len(y)
-    return Examples(lambda places: np.array(rows[places]), labels)
 
 
 def _test_examples(source: Stream) -> Examples | None:

@@ -3,123 +3,105 @@
 import dataclasses
 import functools
 import hashlib
+import itertools
 import json
 import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from oddl_jax.core.spec import has_label
-from oddl_jax.data.preprocessing import hashing, label_columns, layout, text_features
-from oddl_jax.data.preprocessing.encoded import on_disk
+from oddl_jax.data.preprocessing.encoded import LazyRows, encode_items, spooled
+from oddl_jax.data.preprocessing.hashing import hashed_words
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, UNLABELLED
-from oddl_jax.data.preprocessing.vectorizer import TextColumn
+from oddl_jax.data.preprocessing.samples import is_listed
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.chunks import Chunk, header_listing, take_rows
-from oddl_jax.data.stream import Rows, Schema, Stream, TestSet, fingerprinted
-from oddl_jax.data.streams.edits import edited_error
+from oddl_jax.data.stream import Rows, Schema, Stream, TestSet, edited_error, fingerprinted
 from oddl_jax.data.streams.quantities import refuse_quantity
 from oddl_jax.data.streams.table import Table
+from oddl_jax.encoders.choice import EncoderChoice
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
-
-if TYPE_CHECKING:
-    from oddl_jax.encoders.choice import EncoderChoice
 
 REMEMBERED_FILES = 1000
 
 
-class _Encoded(NamedTuple):
-    """A chunk, without a pretrained encoder's features. Their last bits vary, so the texts identify it."""
+class SurveyedRows:
+    """A table that has been read once. A chunk that differs when it is read again is refused.
 
-    x: np.ndarray
-    y: np.ndarray
-    texts: list[TextColumn]
+    Attributes:
+      y: each row's class number; in regression, 0 for a row with a label.
+    """
 
-    def content(self) -> bytes:
-        texts = json.dumps([column.texts for column in self.texts]) if self.texts else ""
-        return fingerprinted(self.x) + fingerprinted(self.y) + texts.encode()
+    def __init__(self, table: Table, extend: bool) -> None:
+        table.check_last_row()
+        self.table = table
+        self.target = table.open_target()
+        self._checksums = []  # each chunk's number of rows, and their CRC
+        self._text_features: np.ndarray | None = None
+        digest = hashlib.sha256()
+        numbers = [np.zeros(0, np.int16)]
+        for chunk in table.rows:
+            _, y, content = self._encode(chunk, extend)
+            digest.update(content)
+            self._checksums.append((len(chunk), zlib.crc32(content)))
+            numbers.append((np.where(has_label(y), 0, UNLABELLED) if table.schema.regression else y).astype(np.int16))
+        self.fingerprint = digest.hexdigest()
+        self.y = np.concatenate(numbers)
 
+    def _encode(self, chunk: Chunk, extend: bool) -> tuple[np.ndarray, np.ndarray, bytes]:
+        """x, y and what identifies them. The last bits of pretrained features vary, so the texts stand in for them."""
+        y = self.target.numbers(chunk) if self.target else np.zeros(len(chunk), np.int32)
+        x = self.table.preprocessor.encode_without_texts(chunk, extend)
+        texts = self.table.preprocessor.table.texts(chunk)
+        return x, y, fingerprinted(x) + fingerprinted(y) + (json.dumps(texts).encode() if texts else b"")
 
-class _Survey(NamedTuple):
-    """What one pass over the whole file found."""
+    def encode_texts(self, length: int) -> tuple[str, ...]:
+        """Takes the first `length` rows through the encoder, if there is one, and returns remarks on their texts."""
+        preprocessor = self.table.preprocessor
+        if not (preprocessor.choice and preprocessor.table.text_places and length):
+            return ()
+        count = length * len(preprocessor.table.pretrained)
 
-    fingerprint: str
-    y: np.ndarray  # each row's class number; in regression, 0 for a row with a label
-    checksums: list[tuple[int, int]]  # each chunk's rows, and their CRC
+        def texts() -> Iterator[str]:
+            return itertools.islice(itertools.chain.from_iterable(map(preprocessor.texts, self.table.rows)), count)
 
+        features = encode_items(preprocessor.choice, "text", LazyRows(count, texts), self.table.path)
+        self._text_features = features.values.reshape(length, -1)
+        return features.remarks
 
-def _encode(table: Table, target: label_columns.AnyTarget | None, chunk: Chunk, extend: bool) -> _Encoded:
-    y = target.numbers(chunk) if target else np.zeros(len(chunk), np.int32)
-    return _Encoded(table.vectorizer.encode(chunk, extend), y, table.vectorizer.texts(chunk))
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The features of the rows with these rising numbers. Hashed words stand in for a pretrained encoder."""
+        vectorizer = self.table.preprocessor.table
+        parts = []
+        for chunk in self.table.rows:
+            if chosen := rows[(rows >= 0) & (rows < len(chunk))].tolist():
+                some = take_rows(chunk, chosen)
+                parts.append(np.hstack([vectorizer.encode(some, False), *map(hashed_words, vectorizer.texts(some))]))
+            rows = rows - len(chunk)
+        return np.concatenate(parts)
 
-
-def _survey(table: Table, target: label_columns.AnyTarget | None, extend: bool) -> _Survey:
-    table.check_last_row()
-    digest = hashlib.sha256()
-    y = [np.zeros(0, np.int16)]
-    checksums = []
-    for chunk in filter(len, table.chunks()):
-        table.vectorizer.warn_of_columns(chunk)
-        encoded = _encode(table, target, chunk, extend)
-        content = encoded.content()
-        digest.update(content)
-        checksums.append((len(chunk), zlib.crc32(content)))
-        y.append(
-            (np.where(has_label(encoded.y), 0, UNLABELLED) if table.schema.regression else encoded.y).astype(np.int16)
-        )
-    return _Survey(digest.hexdigest(), np.concatenate(y), checksums)
-
-
-def _take(table: Table, rows: np.ndarray) -> np.ndarray:
-    """The features of the rows with these rising numbers. Hashed words stand in for a pretrained encoder."""
-    parts = []
-    start = 0
-    for chunk in table.chunks():
-        if chosen := (rows[(rows >= start) & (rows < start + len(chunk))] - start).tolist():
-            encoded = _encode(table, None, take_rows(chunk, chosen), extend=False)
-            parts.append(np.hstack([encoded.x, *(hashing.hashed_words(column.texts) for column in encoded.texts)]))
-        start += len(chunk)
-    return np.concatenate(parts)
-
-
-def _read(
-    table: Table, target: label_columns.AnyTarget | None, survey: _Survey, offset: int, length: int
-) -> Iterator[Rows]:
-    """Rows `offset` to `length`, as they were when surveyed. Rows appended since are not read."""
-    table.kept = []  # the file is read again, so that an edit is noticed
-    chunks = filter(len, table.chunks())
-    start = 0
-    for rows, checksum in survey.checksums:
-        if start >= length:
-            return
-        chunk = next(chunks, None)
-        if chunk is None or len(chunk) < rows:
-            raise edited_error(table.path)
-        if start + rows > offset:
-            encoded = _encode(table, target, chunk if len(chunk) == rows else take_rows(chunk, range(rows)), False)
-            if zlib.crc32(encoded.content()) != checksum:
-                raise edited_error(table.path)
-            wanted = slice(max(offset - start, 0), length - start)
-            texts = [column._replace(texts=column.texts[wanted]) for column in encoded.texts]
-            yield text_features.fill(encoded.x[wanted], texts, table.choice), encoded.y[wanted]
-        start += rows
-
-
-def _encode_ahead(table: Table, rows: int) -> tuple[str, ...]:
-    if table.choice is None:
-        return ()
-
-    def texts() -> Iterator[list[TextColumn]]:
-        left = rows
-        for chunk in filter(len, table.chunks()):
-            if left > 0:
-                yield [column._replace(texts=column.texts[:left]) for column in table.vectorizer.texts(chunk)]
-            left -= len(chunk)
-
-    columns = sum(entry.get("encoder") == "pretrained" for entry in table.entries)
-    return text_features.encode_ahead(texts(), rows * columns, table.choice, table.path)
+    def read(self, offset: int, length: int) -> Iterator[Rows]:
+        """Rows `offset` to `length`, as they were when surveyed. Rows appended since are not read."""
+        self.table.rows.kept = []  # the file is read again, so that an edit is noticed
+        chunks = iter(self.table.rows)
+        start = 0
+        for rows, checksum in self._checksums:
+            if start >= length:
+                return
+            chunk = next(chunks, None)
+            if chunk is None or len(chunk) < rows:
+                raise edited_error(self.table.path)
+            if start + rows > offset:
+                x, y, content = self._encode(chunk if len(chunk) == rows else take_rows(chunk, range(rows)), False)
+                if zlib.crc32(content) != checksum:
+                    raise edited_error(self.table.path)
+                if self._text_features is not None:
+                    x[: length - start, self.table.preprocessor.table.text_places] = self._text_features[start:][:rows]
+                wanted = slice(max(offset - start, 0), length - start)
+                yield x[wanted], y[wanted]
+            start += rows
 
 
 def _remember(schema: Schema, fingerprint: str, path: str) -> None:
@@ -132,54 +114,50 @@ def _remember(schema: Schema, fingerprint: str, path: str) -> None:
 
 
 def open_table(
-    settings: StreamSettings, schema: Schema | None, choice: "EncoderChoice | None" = None, begun: Schema | None = None
+    settings: StreamSettings, schema: Schema | None, choice: EncoderChoice | None = None, begun: Schema | None = None
 ) -> Stream:
     """Reads everything once, so that bad input is refused before anything is learned or stored.
 
     A row with no label has the class number -1. Under a stored schema, the stream may be empty.
     """
-    table = Table(settings, schema, choice=choice, begun=begun)
+    table = Table(settings, schema, choice, begun)
     if schema:
         table.make_room()
-    stream = stream_of(table)
-    return dataclasses.replace(stream, remarks=stream.remarks + _encode_ahead(table, stream.length))
-
-
-def stream_of(table: Table) -> Stream:
-    if table.schema.is_labelled and not table.schema.target and table.sample.rows and not table.target_optional:
-        raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
-    target = table.open_target()
-    survey = _survey(table, target, extend=True)
-    rows = len(survey.y)
-    length = max(1, int(table.settings.fraction * rows)) if rows else 0
-    labels = target.vocabulary.labels if target else table.schema.labels
-    if target and not table.schema.regression:
-        _check_labels(table, labels, survey.y)
-    if target and table.schema.regression and rows and (survey.y == UNLABELLED).all():
-        warn(f"{table.path}, column {target.name!r}: no row has a number, so nothing is learned")
+        if schema.is_labelled and not table.schema.target and table.sample.rows:
+            raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
+    rows = checked_rows(table)
+    labels = rows.target.vocabulary.labels if rows.target else table.schema.labels
+    length = min(max(1, int(settings.fraction * len(rows.y))), len(rows.y))
     if not length:
         warn(f"{table.path}: no rows of data, so nothing is learned")
-    elif length == rows:
-        _remember(table.schema, survey.fingerprint, table.path)
-    has_domains = table.settings.domain and length and not table.settings.is_prequential
+    elif length == len(rows.y):
+        _remember(table.schema, rows.fingerprint, table.path)
+    has_domains = table.settings.domain and length and not settings.is_prequential
     return Stream(
         spec=table.schema.spec(FIRST_CLASS_CAPACITY * bool(labels)),
         schema=dataclasses.replace(table.schema, labels=labels),
         length=length,
-        read=lambda offset: _read(table, target, survey, offset, length),
-        fingerprint=survey.fingerprint,
-        remarks=table.remarks(),
+        read=functools.partial(rows.read, length=length),
+        fingerprint=rows.fingerprint,
         domains=table.domains()[:length] if has_domains else None,
+        remarks=table.remarks() + rows.encode_texts(length),
     )
 
 
-def _check_labels(table: Table, labels: list, y: np.ndarray) -> None:
+def checked_rows(table: Table) -> SurveyedRows:
+    """Rows to learn, once their values and labels have passed every check."""
+    rows = SurveyedRows(table, extend=True)
     name = table.schema.target
     where = f"{table.path}, column {name!r}"
+    if table.schema.regression and len(rows.y) and (rows.y == UNLABELLED).all():
+        warn(f"{where}: no row has a number, so nothing is learned")
+    if table.schema.regression or not rows.target:
+        return rows
+    labels = rows.target.vocabulary.labels
     if not labels:
         raise OddlError(f"{where}: no row has a label. To learn without labels, set stream.labelled=false")
-    if table.begun or layout.is_listed(table.settings, "categorical", name):
-        return
+    if table.begun or is_listed(table.settings, "categorical", name):
+        return rows
     for label in labels[len(table.schema.labels) :]:
         if isinstance(label, str) and cells.tidy(label) == "na":
             raise OddlError(
@@ -187,40 +165,28 @@ def _check_labels(table: Table, labels: list, y: np.ndarray) -> None:
                 f"if it is a class, add --set=stream.categorical={name}"
             )
     if not table.schema.labels:
-        refuse_quantity(where, name, labels, y, functools.partial(_take, table), table.schema.shape[0])
+        refuse_quantity(where, name, labels, rows.y, rows.take, table.schema.shape[0])
+    return rows
 
 
 def with_test_table(
-    stream: Stream, settings: StreamSettings, choice: "EncoderChoice | None", begun: Schema | None = None
+    stream: Stream, settings: StreamSettings, choice: EncoderChoice | None, begun: Schema | None
 ) -> Stream:
     """`stream`, to be scored on the table at `settings.path`, which is read under its schema."""
-    table = Table(settings, stream.schema, choice=choice, begun=begun)
+    table = Table(settings, stream.schema, choice, begun)
     if not table.sample.rows:
         raise OddlError(f"{table.path}: no rows to test on")
-    target = table.open_target()
-    survey = _survey(table, target, extend=False)
-    total = len(survey.y)
-    if unlabelled := int((survey.y == UNLABELLED).sum()):
-        if unlabelled == total:
-            raise OddlError(f"{table.path}: no row has a label, so none can be scored")
+    rows = SurveyedRows(table, extend=False)
+    scored = np.flatnonzero(rows.y != UNLABELLED)
+    if not len(scored):
+        raise OddlError(f"{table.path}: no row has a label, so none can be scored")
+    if unlabelled := len(rows.y) - len(scored):
         warn(f"{table.path}: {unlabelled:,} rows have no label, and are left out of the test")
-    has_domains = table.has(table.settings.domain)
-    domains = table.domains()[:total][survey.y != UNLABELLED] if has_domains else None
-    remarks = _encode_ahead(table, total)
-
-    x = on_disk((total - unlabelled, *stream.spec.shape), float)
-    y = np.zeros(len(x), np.int32)
-    filled = 0
-    for rows, numbers in _read(table, target, survey, 0, total):
-        is_labelled = numbers != UNLABELLED
-        places = slice(filled, filled + int(is_labelled.sum()))
-        x[places] = rows[is_labelled]
-        y[places] = numbers[is_labelled]
-        filled = places.stop
-    if target and (is_unknown := y >= len(stream.schema.labels)).any():
-        warn(f"{table.path}: {is_unknown.sum():,} rows are of classes that are never learned, and count as wrong")
-        y[is_unknown] = -1
-    test = TestSet(lambda places: np.array(x[places]), y if target else None, y, has_tasks=False)
+    domains = table.domains()[scored] if table.has(table.settings.domain) else None
+    remarks = stream.remarks + rows.encode_texts(len(rows.y))
+    test = spooled(rows.read(0, len(rows.y)), len(rows.y), stream.spec.shape).subset(scored)
+    y = np.where(test.y < max(len(stream.schema.labels), 1), test.y, np.int32(-1))
+    test_set = TestSet(test.take, y if rows.target else None, y, has_tasks=False)
     return dataclasses.replace(
-        stream, test=test, test_domains=domains, test_fingerprint=survey.fingerprint, remarks=stream.remarks + remarks
+        stream, test=test_set, test_domains=domains, test_fingerprint=rows.fingerprint, remarks=remarks
     )
