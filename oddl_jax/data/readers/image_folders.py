@@ -57,7 +57,7 @@ def _unwrapped(folder: _Folder, levels: int, classes: Collection[str]) -> _Folde
     while not folder.images and len(folder.children) == 1 and folder.children[0].path.name not in classes:
         (inner,) = folder.children
         has_levels = inner.children and (levels < 2 or any(child.children for child in inner.children))
-        if (inner.images or not has_levels) and inner.path.name.lower() != "train":
+        if (inner.images or not has_levels) and (levels == 2 or inner.path.name.lower() != "train"):
             break
         folder = inner
     return folder
@@ -102,7 +102,8 @@ def _listing(folder: _Folder, levels: int, classes: Collection[str], trusts_fold
     if loose := [*folder.images, *(image for parent in parents for image in parent.images)]:
         raise OddlError(f"{loose[0]}: this image is in no class folder, and others are")
     class_folders = [child for parent in parents for child in parent.children]
-    if has_domains and all(any(map(child.is_named, (_TRAINING, *_HELD_OUT))) for child in class_folders):
+    any_split = "|".join([_TRAINING, *_HELD_OUT])
+    if has_domains and any(all(each.is_named(any_split) for each in level) for level in (parents, class_folders)):
         raise OddlError(f"{paths[0]}: the split must come before the domain, as in train/DOMAIN/CLASS/IMAGE")
     if not trusts_folders and not any(child.path.name in classes for child in class_folders):
         _refuse_two_meanings(class_folders)
