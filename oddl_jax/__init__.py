@@ -7,6 +7,7 @@ importing the package does not import JAX.
 import importlib
 from typing import Any
 
+from oddl_jax import forks
 from oddl_jax.settings.registry import register_built_in_methods
 
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
+forks.watch()
 register_built_in_methods()
 
 

@@ -7,7 +7,6 @@ import io
 import itertools
 import os
 import shutil
-import subprocess
 import sys
 import threading
 import warnings
@@ -17,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, contents, oddl
+from helpers import contents, oddl
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier, files, parts
-from oddl_jax.storage import array_folders
+from oddl_jax.storage import array_folders, array_reader
 from oddl_jax.storage.checkpoint import Checkpoints
 
 CHANGING = {"open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.truncate", "fsync"}
@@ -209,14 +208,13 @@ def test_all_that_a_manifest_lists_is_synced_before_it_counts(tmp_path, monkeypa
 
 def test_a_checkpoint_that_is_retired_while_it_is_read_is_not_called_damaged(saved, monkeypatch):
     folder, estimator = saved
-    read = Checkpoints._read_folder
 
-    def overtaken(self, name):
+    def overtaken(arrays_folder):
         monkeypatch.undo()
         estimator.save(folder)
-        return read(self, name)
+        return array_reader.read(arrays_folder)
 
-    monkeypatch.setattr(Checkpoints, "_read_folder", overtaken)
+    monkeypatch.setattr(array_reader, "read", overtaken)
     assert rows_learned(folder) == 30
 
 
@@ -276,25 +274,18 @@ def test_only_a_lacking_operation_leads_to_a_staged_copy(error, is_copied, tmp_p
     assert (tmp_path / "arrays").exists() == is_copied
 
 
-@pytest.mark.slow
-def test_a_truncated_or_missing_file_of_a_checkpoint_prints_no_traceback(tmp_path):
-    array_folders.write(tmp_path / "whole", {f"a{i}": np.ones(50 + i % 3 * 40_000) for i in range(40)})
+def test_a_truncated_or_missing_file_of_a_checkpoint_prints_no_traceback(tmp_path, capfd):
+    arrays = {f"a{i}": np.ones(50 + i % 3 * 40_000) for i in range(40)}
+    array_folders.write(tmp_path / "whole", arrays)
     for number, file in enumerate(path for path in (tmp_path / "whole").rglob("*") if path.is_file()):
         name = file.relative_to(tmp_path / "whole")
         os.truncate(shutil.copytree(tmp_path / "whole", tmp_path / f"cut{number}") / name, file.stat().st_size // 2)
         (shutil.copytree(tmp_path / "whole", tmp_path / f"lost{number}") / name).unlink()
-    script = """import pathlib, sys
-from oddl_jax.storage import array_folders
-for folder in pathlib.Path(sys.argv[1]).iterdir():
-    try:
-        array_folders.read(folder)
-    except Exception:
-        print("refused")"""
-    done = subprocess.run(
-        [sys.executable, "-c", script, tmp_path], cwd=ROOT, capture_output=True, text=True, check=True
-    )
-    assert done.stdout.count("refused") >= 6
-    assert "Traceback" not in done.stderr and "Event loop" not in done.stderr
+    with array_reader.in_another_process() as read:
+        digests = {folder.name: array_folders.digest(read(str(folder))) for folder in tmp_path.iterdir()}
+    assert digests["whole"] == array_folders.digest(arrays)
+    assert sum(digest != digests["whole"] for digest in digests.values()) >= 6
+    assert not capfd.readouterr().err
 
 
 def test_an_output_that_cannot_be_written_is_reported_under_its_own_name(saved, tmp_path, monkeypatch, capsys):

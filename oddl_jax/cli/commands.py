@@ -38,15 +38,19 @@ def register_own_methods(values: flags.FlagValues) -> None:
         load_method(values.method)
 
 
-def start_jax() -> None:
+def start_jax(coordinator: str | None = None) -> None:
     """Settings of the whole process, which the library must leave to its caller."""
     # Importing and tracing make many lasting objects. Searching them for garbage adds a second to a run.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     import jax
 
+    from oddl_jax.core import processes
+
     logging.getLogger("absl").setLevel(logging.ERROR)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    processes.join(coordinator)
+    jax.devices()  # no command forks, so a model need not be read by another process
 
 
 def continued_config(earlier_run: str) -> Config:
@@ -84,11 +88,10 @@ def train(values: flags.FlagValues) -> None:
     if values.coordinator and not values.shard:
         raise OddlError("--coordinator goes with --shard")
     workdir = local_path(values.workdir or f"runs/{config.name}-{config.method}-{config.seed}")
-    start_jax()
+    start_jax(values.coordinator)
     from oddl_jax.core import processes
     from oddl_jax.experiment import training
 
-    processes.join(values.coordinator)
     names = ("data_dir", "continue_from", "shard", "workers", "ray", "quiet")
     options: dict[str, Any] = {name: values[name].value for name in names}
     results = training.train(config, workdir, **options)

@@ -3,11 +3,12 @@
 import functools
 import importlib.util
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from oddl_jax import forks
 from oddl_jax.encoders import resnet_model, text_model, transformer, vision_model
-from oddl_jax.encoders.encoder import CacheChoice, Encoder, digest
+from oddl_jax.encoders.encoder import CacheChoice, Computed, Encoder, digest
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
@@ -39,6 +40,7 @@ class PretrainedEncoder(Encoder):
     """`stored` is a run's identity: the model's files are read as they were for that run."""
 
     def __init__(self, request: Request, stored: Mapping[str, Any] | None = None) -> None:
+        forks.check()
         if missing := [package for package in REQUIRED_PACKAGES if importlib.util.find_spec(package) is None]:
             raise OddlError(f"pretrained encoders need {', '.join(missing)}: pip install 'oddl_jax[encoders]'")
         precision = transformer.fastest_precision() if request.precision == "auto" else request.precision
@@ -65,7 +67,11 @@ class PretrainedEncoder(Encoder):
             "crop": request.crop,
         }
         identity |= {"readings": [reading]} if reading else {}
-        super().__init__(identity, self.model.compute, request.cache, precision)
+        super().__init__(identity, self._compute_here, request.cache, precision)
+
+    def _compute_here(self, rows: list[Any]) -> Iterator[Computed]:
+        forks.check()
+        return self.model.compute(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle names the model, and holds no weights."""

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from oddl_jax import forks
 from oddl_jax.kernels import trees
 
 PRECISIONS = ("float32", "bfloat16")
@@ -48,9 +49,9 @@ class Layout:
 @functools.cache
 def fastest_precision() -> str:
     """bfloat16 where the hardware multiplies it natively."""
-    if jax.default_backend() == "tpu":
+    if forks.default_backend() == "tpu":
         return "bfloat16"
-    if jax.default_backend() == "gpu":
+    if forks.default_backend() == "gpu":
         capability = str(getattr(jax.local_devices()[0], "compute_capability", "0")).partition(".")[0]
         return "bfloat16" if capability.isdigit() and int(capability) >= 8 else "float32"
     processor = Path("/proc/cpuinfo")

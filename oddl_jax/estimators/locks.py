@@ -4,8 +4,11 @@ import threading
 import weakref
 from typing import Any
 
+from oddl_jax import forks
+
 _LOCKS: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 
 def lock_of(estimator: Any) -> Any:
+    forks.check()
     return _LOCKS.get(estimator) or _LOCKS.setdefault(estimator, threading.RLock())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from oddl_jax import forks
 from oddl_jax.changes.monitor import Alert
 from oddl_jax.data.preprocessing import growth, label_columns
 from oddl_jax.data.preprocessing.familiar_rows import FamiliarRows
@@ -133,13 +134,14 @@ class StreamEstimator:
         if model.config.stream.task != cls._TASK:
             other = "DriftClassifier" if model.labels else "DriftRegressor"
             raise OddlError(f"{path} holds a model for {model.config.stream.task}: open it with {other}.load")
-        trainer = model.trainer.with_every_label()  # from here on, the caller decides when labels come
-        model = dataclasses.replace(model, config=trainer.config, trainer=trainer)
+        delayed = model.trainer
+        config = model.config.override({"stream.label_delay": 0})  # from here on, the caller decides when labels come
+        model = dataclasses.replace(model, config=config, trainer=forks.deferred(lambda: delayed.with_every_label()))
         encoder = encoder or model.config.stream.encoder or None
         changes = changes_from(with_encoder(get_config("drift"), encoder), model.config, _OF_THE_RUN + decisions.KEYS)
         estimator = cls(model.config.method, changes or None, encoder)
         estimator._first_rows = None
-        estimator._fitted = _fitted(RowByRow(model))
+        estimator._fitted = _Fitted(forks.deferred(lambda: RowByRow(model)), FamiliarRows(model.preprocessor.table))
         estimator._restore(model, folder.read_record()["data"])
         return estimator
 

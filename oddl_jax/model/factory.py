@@ -2,6 +2,7 @@
 
 import functools
 
+from oddl_jax import forks
 from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
@@ -20,6 +21,7 @@ def make_learner(config: Config, spec: Spec) -> Learner:
     Returns:
       The learner. Its randomness comes from the key given to `init`, not from `config.seed`.
     """
+    forks.check()
     keep_compiled_code()
     method = find_method(config.method)
     build = _call_built_in_factory if method.built_in else call_factory

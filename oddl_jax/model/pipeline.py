@@ -2,12 +2,12 @@
 
 import collections
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence, Sized
 from typing import Any, Self
 
 import numpy as np
 
+from oddl_jax import forks
 from oddl_jax.changes.monitor import Alert, Monitor
 from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.learner import Learner, Prediction
@@ -79,7 +79,7 @@ class Pipeline:
     def schema(self) -> Schema:
         return dataclasses.replace(self.preprocessor.schema, labels=list(self.target.labels))
 
-    @functools.cached_property
+    @forks.checked_property
     def predictor(self) -> Predictor:
         return Predictor(self.trainer)
 

@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oddl_jax import forks
 from oddl_jax.changes.monitor import Monitor
 from oddl_jax.core.spec import has_label
 from oddl_jax.data.preprocessing.centring import Origins
@@ -59,7 +61,7 @@ class RowByRow:
         self._unsettled_values = b""  # the last ones met. A constant feature repeats them in every row
 
     def __reduce__(self) -> tuple:
-        return type(self), (self.model(), self._pending)
+        return forks.deferred, (functools.partial(RowByRow, self.model(), self._pending),)
 
     def snapshot(self) -> "RowByRow":
         """A copy that later learning does not affect."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from oddl_jax import forks
 from oddl_jax.core import loop
 from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches, padded
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
@@ -93,19 +94,20 @@ class Trainer:
         # Chunks donate the state, which must not cost the caller an array that `init` closed over.
         return cls(config, spec, learner, trees.rebuilt(state), no_rows(spec), queue=queue)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __reduce__(self) -> tuple:
         """For copies and scikit-learn's own pickling: functions are rebuilt, and no buffer is shared."""
         leaves = [trees.to_host(leaf) for leaf in jax.tree.leaves(self.state)]
         queue = jax.tree.map(trees.to_host, self.queue)
-        return vars(self) | {"learner": None, "state": (leaves, len(self.state.frozen)), "queue": queue}
+        fields = vars(self) | {"learner": None, "state": (leaves, len(self.state.frozen)), "queue": queue}
+        return forks.deferred, (functools.partial(Trainer._rebuilt, fields),)
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
+    @classmethod
+    def _rebuilt(cls, fields: dict[str, Any]) -> "Trainer":
         arrays, frozen = fields["state"]
-        self.learner = make_learner(self.config, self.spec)
-        shapes, structure = jax.tree.flatten(resizing.template(self.learner, frozen))
-        self.state = jax.tree.unflatten(structure, list(map(trees.to_device, arrays, shapes)))
-        self.queue = trees.rebuilt(self.queue)
+        learner = make_learner(fields["config"], fields["spec"])
+        shapes, structure = jax.tree.flatten(resizing.template(learner, frozen))
+        state = jax.tree.unflatten(structure, list(map(trees.to_device, arrays, shapes)))
+        return cls(**fields | {"learner": learner, "state": state, "queue": trees.rebuilt(fields["queue"])})
 
     @property
     def batch_size(self) -> int:
@@ -206,6 +208,7 @@ class Trainer:
 
     def copy(self) -> "Trainer":
         """An independent copy. The arrays are shared until one of the two learns."""
+        forks.check()
         self.shares_state = True
         return dataclasses.replace(self, expansions=list(self.expansions))
 

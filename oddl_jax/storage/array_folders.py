@@ -1,4 +1,4 @@
-"""Named arrays in an Orbax folder."""
+"""Writes named arrays as an Orbax folder."""
 
 import errno
 import hashlib
@@ -13,8 +13,8 @@ import numpy as np
 
 from oddl_jax import files, terminal
 from oddl_jax.core import processes
+from oddl_jax.storage.array_reader import Arrays
 
-Arrays = dict[str, np.ndarray]
 UNUSED_SHARE = 0.05
 LACKING = files.UNSUPPORTED | {errno.EXDEV, errno.EPERM}
 REFUSED_RENAME = {errno.EACCES, errno.EMFILE}  # from a rename, these too mean that a folder cannot be moved
@@ -49,7 +49,9 @@ def _checkpointer(together: bool = False, compresses: bool = False) -> Any:
     if not together:
         me = jax.process_index()
         options = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix="oddl")
-    handler = ocp.PyTreeCheckpointHandler(use_compression=compresses, multiprocessing_options=options)
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=True, use_zarr3=False, use_compression=compresses, multiprocessing_options=options
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=options)
 
 
@@ -101,29 +103,3 @@ def write_together(folder: Path, arrays: Arrays) -> None:
         _checkpointer(together=True).save(folder, arrays | processes.replicated(narrow), force=True)
     if processes.is_leader():
         files.sync_tree(folder)
-
-
-def _check_readable(folder: Path) -> None:
-    """Reads each stored value in turn.
-
-    Orbax reads them all at once, and closes its event loop at the first failure. The other reads then print tracebacks.
-    """
-    import tensorstore
-
-    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": {"driver": "file", "path": f"{folder}/"}}).result()
-    keys = store.list().result()
-    if not keys:
-        raise ValueError(f"{folder} holds no arrays")
-    for key in keys:
-        if not store.read(key).result().value:  # a value whose file is gone reads as empty
-            raise ValueError(f"{folder} lacks the file that holds {key!r}")
-
-
-@terminal.without_absl_logs("orbax")
-def read(folder: Path) -> Arrays:
-    """As NumPy arrays, whatever devices wrote them."""
-    _check_readable(folder)
-    reader = _checkpointer()
-    names = reader.metadata(folder).item_metadata.tree
-    as_numpy = dict.fromkeys(names, import_orbax().RestoreArgs(restore_type=np.ndarray))
-    return {name: np.asarray(value) for name, value in reader.restore(folder, restore_args=as_numpy).items()}

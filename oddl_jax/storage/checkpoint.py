@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from oddl_jax import files
+from oddl_jax import files, forks
 from oddl_jax.changes.monitor import Monitor
 from oddl_jax.core import processes
 from oddl_jax.core.learner import State
@@ -30,11 +30,13 @@ from oddl_jax.model.targets import target_of
 from oddl_jax.model.trainer import Trainer, WaitingRows, new_queue, no_rows
 from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
-from oddl_jax.storage import array_folders, migrations, state_arrays
-from oddl_jax.storage.array_folders import Arrays
+from oddl_jax.settings.registry import find_method
+from oddl_jax.storage import array_folders, array_reader, migrations, state_arrays
+from oddl_jax.storage.array_reader import Arrays, Read, in_another_process
 from oddl_jax.storage.layout import FORMAT_VERSION, check_version
 
 KEPT = 2
+READ_ATTEMPTS = 50
 Manifest = dict[str, Any]
 
 
@@ -139,25 +141,42 @@ class Checkpoints:
         return migrations.upgrade_manifest(manifest)
 
     def read(self) -> Snapshot:
-        """The newest checkpoint. Its changing part is read first, since a running job soon deletes that."""
-        array_folders.import_orbax()
-        manifest = self.read_manifest()
-        folders = [self._read_folder(name) for name in (manifest["state"], *manifest["frozen"])]
-        changing, *frozen = (migrations.upgrade_arrays(arrays, manifest) for arrays in folders)
-        return Snapshot(manifest, changing, frozen)
+        """The newest checkpoint. One that is deleted while it is read looks damaged, and then there is a newer one."""
+        is_too_late_to_fork = forks.jax_has_started()
+        with contextlib.nullcontext(array_reader.read) if is_too_late_to_fork else in_another_process() as read:
+            for _ in range(READ_ATTEMPTS):
+                before = self._newest_manifest()
+                try:
+                    return self._read_newest(read)
+                except (OddlError, FileNotFoundError):
+                    if before is not None and self._newest_manifest() == before:
+                        raise
+        raise OddlError(f"{self.folder} is saved faster than it can be read. Raise run.checkpoint_seconds")
 
     def restore(self, config: Config, preprocessor: Preprocessor, snapshot: Snapshot) -> Model:
-        """The model that was saved, on whatever devices there are now."""
+        """The model that was saved. It starts JAX only when it is first used, so that a process may fork till then."""
+        find_method(config.method)
         manifest = snapshot.manifest
-        pretrained = tuple(map(tuple, manifest["pretrained"]))
         spec = Spec(
             tuple(manifest["shape"]),
             manifest["num_classes"],
-            pretrained,
+            tuple(map(tuple, manifest["pretrained"])),
             manifest["regression"],
             manifest["added"],
             preprocessor.schema.spec(0).inputs,
         )
+        monitor = None
+        if config.stream.is_prequential:
+            monitor = Monitor.from_arrays(snapshot.changing, manifest["alerts"], spec.size, manifest["learned"])
+        trainer = forks.deferred(lambda: self._restore_trainer(config, spec, preprocessor, snapshot))
+        origins = Origins.from_array(snapshot.changing["origins"])
+        target = target_of(preprocessor.schema, has_classes=spec.num_classes > 0)
+        weighting = Weighting(**manifest.get("weighting", {}))
+        return Model(config, preprocessor, target, origins, trainer, monitor, weighting)
+
+    def _restore_trainer(self, config: Config, spec: Spec, preprocessor: Preprocessor, snapshot: Snapshot) -> Trainer:
+        """On whatever devices there are now."""
+        manifest = snapshot.manifest
         spec = with_trainable_encoder(spec, preprocessor.schema.encoder, preprocessor.choice)
         learner = make_learner(config, spec)
         like = template(learner, len(snapshot.frozen))
@@ -170,19 +189,11 @@ class Checkpoints:
         waiting = WaitingRows._make(
             snapshot.changing.get(f"waiting-{place}", empty) for place, empty in enumerate(no_rows(spec))
         )
-        monitor = None
-        if config.stream.is_prequential:
-            monitor = Monitor.from_arrays(snapshot.changing, manifest["alerts"], spec.size, manifest["learned"])
         if manifest["format_version"] == FORMAT_VERSION:  # or else the experts are written again, as upgraded
             self._written = list(zip(frozen, manifest["frozen"], strict=True))
         state = State(changing["live"], tuple(frozen), changing["cache"])
         counts = (manifest["learned"], manifest["expansions"])
-        trainer = Trainer(config, spec, learner, state, waiting, *counts, changing["queue"])
-        origins = Origins.from_array(snapshot.changing["origins"])
-        target = target_of(preprocessor.schema, has_classes=spec.num_classes > 0)
-        return Model(
-            config, preprocessor, target, origins, trainer, monitor, Weighting(**manifest.get("weighting", {}))
-        )
+        return Trainer(config, spec, learner, state, waiting, *counts, changing["queue"])
 
     def damaged(self, cause: str, folder_name: str | None = None) -> OddlError:
         """The newest checkpoint is damaged, and so is any other that lists the folder of that name."""
@@ -240,13 +251,7 @@ class Checkpoints:
 
     def _holds(self, name: str) -> bool:
         """Whether a checkpoint has this folder already, and whole."""
-        if not self._is_listed(name):
-            return False
-        try:
-            self._read_folder(name)
-        except OddlError:
-            return False
-        return True
+        return self._is_listed(name) and name.endswith(array_folders.digest(array_reader.read(str(self.folder / name))))
 
     def _commit(self, path: Path, manifest: Manifest, logs: Sequence[Path], kept: int) -> None:
         if not processes.is_leader():
@@ -265,11 +270,19 @@ class Checkpoints:
                 # Windows refuses while a reader has a file open. The next save tries again.
                 shutil.rmtree(path, ignore_errors=True)
 
-    def _read_folder(self, name: str) -> Arrays:
+    def _newest_manifest(self) -> bytes | None:
         try:
-            arrays = array_folders.read(self.folder / name)
-        except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged folder
-            raise self.damaged(f"{name} cannot be read ({type(error).__name__})", name) from error
-        if not name.endswith(array_folders.digest(arrays)):
-            raise self.damaged(f"{name} has the wrong checksum", name)
-        return arrays
+            return self.manifests()[-1].read_bytes()
+        except (FileNotFoundError, IndexError):
+            return None
+
+    def _read_newest(self, read: Read) -> Snapshot:
+        """Its changing part is read first, since a running job soon deletes that."""
+        manifest = self.read_manifest()
+        folders = []
+        for name in (manifest["state"], *manifest["frozen"]):
+            arrays = read(str(self.folder / name))
+            if not name.endswith(array_folders.digest(arrays)):
+                raise self.damaged(f"{name} has the wrong checksum" if arrays else f"{name} cannot be read", name)
+            folders.append(migrations.upgrade_arrays(arrays, manifest))
+        return Snapshot(manifest, folders[0], folders[1:])

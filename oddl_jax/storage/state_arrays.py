@@ -7,7 +7,7 @@ import numpy as np
 
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import trees
-from oddl_jax.storage.array_folders import Arrays
+from oddl_jax.storage.array_reader import Arrays
 
 
 def _name(path: tuple) -> str:

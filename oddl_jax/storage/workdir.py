@@ -6,7 +6,7 @@ from typing import Any
 
 import filelock
 
-from oddl_jax import files
+from oddl_jax import files, forks
 from oddl_jax.core import processes
 from oddl_jax.data.preprocessing.preprocessor import Preprocessor
 from oddl_jax.data.stream import Schema
@@ -15,10 +15,9 @@ from oddl_jax.errors import OddlError, warn
 from oddl_jax.model.model import Model
 from oddl_jax.settings.config import Config, stored_config
 from oddl_jax.storage import layout
-from oddl_jax.storage.checkpoint import Checkpoints, Snapshot
+from oddl_jax.storage.checkpoint import Checkpoints
 
 SAVED_MODEL = "saved model"
-READ_ATTEMPTS = 50
 # These say where data lies or how often to save. They cannot change a result.
 _MAY_DIFFER = {"stream.path", "stream.test_path", "run.checkpoint_seconds", "run.tensorboard"}
 Record = dict[str, Any]
@@ -36,6 +35,7 @@ def make_record(config: Config, schema: Schema, data: dict[str, Any]) -> Record:
 
 class Workdir:
     def __init__(self, path: files.PathLike) -> None:
+        forks.check()
         self.path = files.local_path(path)
         self.checkpoints = Checkpoints(self.path / layout.CHECKPOINTS)
         self._restored_record: Record | None = None
@@ -125,7 +125,7 @@ class Workdir:
         record = layout.read_record(self.path)
         if not self.checkpoints.manifests():
             raise OddlError(f"{self.path} has no checkpoint yet")
-        snapshot = self._read_newest()
+        snapshot = self.checkpoints.read()
         extra = snapshot.manifest["extra"]
         self._restored_record = extra.get("record", record)
         config = self.read_config()
@@ -138,23 +138,6 @@ class Workdir:
                 "Unless it is still running, its training command finishes it"
             )
         return model, extra
-
-    def _read_newest(self) -> Snapshot:
-        """A checkpoint that is deleted while it is being read looks damaged. Then there is a newer one to read."""
-        for _ in range(READ_ATTEMPTS):
-            before = self._newest_manifest()
-            try:
-                return self.checkpoints.read()
-            except (OddlError, FileNotFoundError):
-                if before is not None and self._newest_manifest() == before:
-                    raise
-        raise OddlError(f"the run in {self.path} saves faster than it can be read. Raise run.checkpoint_seconds")
-
-    def _newest_manifest(self) -> bytes | None:
-        try:
-            return self.checkpoints.manifests()[-1].read_bytes()
-        except (FileNotFoundError, IndexError):
-            return None
 
     def save_model(self, model: Model, about: dict[str, Any]) -> None:
         """Writes a saved model, in place of an earlier one if there is one. The user's own files here are untouched.
@@ -183,6 +166,8 @@ class Workdir:
 
 def load(workdir: files.PathLike, *, encoder: EncoderLike | None = None) -> Model:
     """Opens the newest checkpoint of a run, or a saved estimator. It warns if the run is unfinished.
+
+    Loading does not start JAX, so a process may load a model and then fork workers that use it.
 
     Args:
       workdir: the folder that `train` or an estimator's `save` wrote.

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from oddl_jax import forks
 from oddl_jax.core.batch import Batch
 from oddl_jax.errors import OddlError
 from oddl_jax.methods.mdl import letter_rules
@@ -96,6 +97,7 @@ def solve_analogies(
     """
     if algorithm not in ("passive", "active"):
         raise OddlError(f"algorithm must be passive or active, not {algorithm!r}")
+    forks.check()
     build = passive if algorithm == "passive" else active
     learner = build(symbolic_family(), MdlSettings(association=association, patience=1))
     live = learner.init(jax.random.PRNGKey(0)).live
