@@ -262,7 +262,7 @@ def open_arrays(
             warn(f"the test rows are those of {settings.test_path}, so the ones beside the training rows are not used")
         others = opened(settings.test_path)[-1:]
     if settings.order == "domains":
-        train, *others = map(_with_domains, [train, *others])
+        train, *others = map(_tasks_as_domains, [train, *others])
     if is_table(train.x):
         first = Preprocessor(schema or infer_schema(train.x, settings, choice), settings, choice)
         preprocessor, x = first.extended(train.x)
