@@ -11,7 +11,7 @@ from helpers import ROOT
 from PIL import Image
 
 from oddl_jax import OddlError, function_encoder, images
-from oddl_jax.encoders import image_rows
+from oddl_jax.encoders import encoder as encoder_module
 
 pytestmark = pytest.mark.filterwarnings("error")
 SIDE = 16
@@ -86,7 +86,7 @@ def test_a_pixel_that_is_no_number_is_refused(tmp_path, value):
 def test_features_of_an_earlier_decoding_are_not_reused(tmp_path, monkeypatch):
     Image.fromarray(LEVELS.astype("int32")).save(tmp_path / "a.tif")
     with monkeypatch.context() as patch:
-        patch.setattr(image_rows, "DECODING_VERSION", 1)
+        patch.setattr(encoder_module, "DECODING_VERSION", 1)
         pixels_encoder(version="1", cache=tmp_path).encode([tmp_path / "a.tif"])
     assert pixels_encoder(version="1", cache=tmp_path).encode([tmp_path / "a.tif"]).computed == 1
 

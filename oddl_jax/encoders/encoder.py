@@ -1,5 +1,6 @@
 """What every encoder does, whatever computes its features: identity, caching, batching and progress."""
 
+import collections
 import contextlib
 import hashlib
 import itertools
@@ -10,15 +11,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import tqdm
 
 from oddl_jax import terminal
-from oddl_jax.encoders import array_rows, image_rows, text_rows
 from oddl_jax.encoders import cache as caching
+from oddl_jax.encoders.rows import DECODING_VERSION, checked, content_key
 from oddl_jax.errors import OddlError
 
 ROWS_AT_ONCE = 4096  # enough to fill the batches of texts that are sorted by length
-KINDS = {"image": image_rows, "text": text_rows, "array": array_rows}
 # What decides the features. A name and a revision only say where the model was found.
 DECIDING = {
     "kind": "kind of input",
@@ -52,11 +51,18 @@ class Encoded(NamedTuple):
     computed: int
     empty: int
     truncated: int
-    digest: bytes = b""
+    digest: bytes
 
 
 Compute = Callable[[list[Any]], Iterator[Computed]]
 CacheChoice = bool | str | os.PathLike
+
+
+def in_batches(features: Callable[[list[Any]], np.ndarray], size: int, rows: list[Any]) -> Iterator[Computed]:
+    """A `Compute` for rows that are never truncated."""
+    for start in range(0, len(rows), size):
+        batch = rows[start : start + size]
+        yield Computed(range(start, start + len(batch)), features(batch), [False] * len(batch))
 
 
 def digest(value: Any) -> str:
@@ -79,15 +85,12 @@ class Encoder:
         self.kind: str = identity["kind"]
         self.size: int = identity["size"]
         self.cache_file: Path | None = None
-        self._compute = compute
+        self.compute = compute  # of checked rows, without the cache
         self._evicts = False
         if cache:
             folder = caching.default_folder() if cache is True else Path(cache).expanduser()
-            deciding = [identity[field] for field in DECIDING]
-            if self.kind == "image":
-                deciding.append(image_rows.DECODING_VERSION)
-            fingerprint = digest(deciding)
-            self.cache_file = folder / f"{fingerprint[:32]}-{precision}.sqlite"
+            deciding = [identity[field] for field in DECIDING] + [DECODING_VERSION] * (self.kind == "image")
+            self.cache_file = folder / f"{digest(deciding)[:32]}-{precision}.sqlite"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """An encoder never changes, so copies share its weights and compiled code. `sklearn.clone` comes here too."""
@@ -141,33 +144,37 @@ class Encoder:
         if features.shape != shape:
             raise OddlError(f"the features have the shape {shape}, and `out` has {features.shape}")
 
-        total = Encoded(features, computed=0, empty=0, truncated=0)
+        counts: collections.Counter[str] = collections.Counter()
         content = hashlib.sha256()
-        remaining = iter(rows)
         title = f"encoding {self.kind}s"
         bar = terminal.progress_bar(progress, total=len(rows), desc=title, unit="row", delay=1, mininterval=1)
         with bar, contextlib.closing(caching.FeatureCache(self.cache_file)) as cache:
-            for start in range(0, len(rows), ROWS_AT_ONCE):
-                chunk = [KINDS[self.kind].checked(row) for row in itertools.islice(remaining, ROWS_AT_ONCE)]
-                part = self._encode_chunk(chunk, features[start : start + len(chunk)], cache, bar)
-                content.update(part.digest)
-                total = Encoded(
-                    features,
-                    computed=total.computed + part.computed,
-                    empty=total.empty + part.empty,
-                    truncated=total.truncated + part.truncated,
-                )
-        return total._replace(digest=content.digest())
+            for chunk, part in self.in_chunks(rows, features):
+                keys = [content_key(self.kind, row) for row in chunk]
+                content.update(b"".join(keys))
+                if self._evicts:
+                    cache.evict(keys)
+                    part[:] = 0
+                    continue
+                for places, entry, is_new in self._entries(chunk, keys, cache):
+                    part[places] = entry.features
+                    counts.update(computed=int(is_new), truncated=len(places) * bool(entry.truncated))
+                    bar.update(len(places))
+                counts["empty"] += chunk.count("") if self.kind == "text" else 0
+        return Encoded(features, counts["computed"], counts["empty"], counts["truncated"], content.digest())
 
     # The rest is for the package's own interfaces.
 
-    def compute(self, rows: list[Any]) -> Iterator[Computed]:
-        """The features of checked rows, without the cache."""
-        return self._compute(rows)
+    def in_chunks(self, rows: Any, out: np.ndarray) -> Iterator[tuple[list[Any], np.ndarray]]:
+        """Some checked rows at a time, with their part of `out`."""
+        remaining = iter(rows)
+        for start in range(0, len(rows), ROWS_AT_ONCE):
+            chunk = [checked(self.kind, row) for row in itertools.islice(remaining, ROWS_AT_ONCE)]
+            yield chunk, out[start : start + len(chunk)]
 
     def computed_by(self, compute: Compute) -> Self:
         """A copy that gets the same features from elsewhere."""
-        return self._with(_compute=compute)
+        return self._with(compute=compute)
 
     def evicting(self) -> Self:
         """A copy whose `encode` only removes the rows from the cache, and gives zeros."""
@@ -178,40 +185,28 @@ class Encoder:
         copied.__dict__ = vars(self) | attributes
         return copied
 
-    def _encode_chunk(self, rows: list[Any], out: np.ndarray, cache: caching.FeatureCache, bar: tqdm.tqdm) -> Encoded:
+    def _entries(
+        self, rows: list[Any], keys: list[bytes], cache: caching.FeatureCache
+    ) -> Iterator[tuple[list[int], caching.Entry, bool]]:
+        """For each different row: its places, its features, and whether they had to be computed."""
         places: dict[bytes, list[int]] = {}
-        keys = [KINDS[self.kind].content_key(row) for row in rows]
-        if self._evicts:
-            cache.evict(keys)
-            out[:] = 0
-            return Encoded(out, 0, 0, 0)
         for place, key in enumerate(keys):
             places.setdefault(key, []).append(place)
-        truncated = np.zeros(len(rows), bool)
-
-        def fill(key: bytes, entry: caching.Entry) -> None:
-            out[places[key]] = entry.features
-            truncated[places[key]] = entry.truncated
-            bar.update(len(places[key]))
-
         missing = []
         for key in places:
-            if (entry := cache.get(key)) is None:
-                missing.append(key)
+            if entry := cache.get(key):
+                yield places[key], entry, False
             else:
-                fill(key, entry)
-
-        batches = self._compute([rows[places[key][0]] for key in missing]) if missing else ()
-        for batch in batches:
+                missing.append(key)
+        for batch in self.compute([rows[places[key][0]] for key in missing]) if missing else ():
             if not np.isfinite(batch.features).all():
                 raise OddlError(f"the encoder {_described(self.identity)} gave features that are NaN or infinite")
-            for position, features, was_cut in zip(batch.positions, batch.features, batch.truncated, strict=True):
-                entry = caching.Entry(features, was_cut)
+            for position, entry in zip(
+                batch.positions, map(caching.Entry, batch.features, batch.truncated), strict=True
+            ):
                 cache.put(missing[position], entry)
-                fill(missing[position], entry)
+                yield places[missing[position]], entry, True
         cache.commit()
-        empty = rows.count("") if self.kind == "text" else 0
-        return Encoded(out, len(missing), empty, int(truncated.sum()), digest=b"".join(keys))
 
 
 def _described(identity: Mapping[str, Any]) -> str:

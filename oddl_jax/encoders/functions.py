@@ -1,13 +1,13 @@
 """Any function from a batch to features, as an encoder."""
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from oddl_jax.encoders import image_rows
-from oddl_jax.encoders.encoder import KINDS, CacheChoice, Computed, Encoder, digest
+from oddl_jax.encoders.encoder import CacheChoice, Encoder, digest, in_batches
+from oddl_jax.encoders.rows import KINDS, Framing, framed
 from oddl_jax.errors import OddlError
 
 
@@ -15,34 +15,21 @@ def function_name(function: Callable[[Any], Any]) -> str:
     return getattr(function, "__qualname__", type(function).__name__)
 
 
-class _BatchedFunction(NamedTuple):
-    """Unlike a closure, it pickles if the function does."""
-
-    function: Callable[[Any], Any]
-    kind: str
-    name: str
-    side: int
-    batch_size: int
-
-    def features(self, rows: list[Any], size: int | None) -> np.ndarray:
-        if self.kind == "image":
-            framing = image_rows.Framing(self.side, (self.side, self.side))
-            result = self.function(image_rows.framed(rows, framing))
-        else:
-            result = self.function(np.stack(rows) if self.kind == "array" else rows)
-        try:
-            features = np.asarray(result, np.float32)
-        except (TypeError, ValueError) as error:
-            raise OddlError(f"the encoder {self.name} must return an array of numbers ({error})") from None
-        if features.ndim != 2 or not features.size or features.shape != (len(rows), size or features.shape[1]):
-            expected = f"({len(rows)}, {size or 'features'})"
-            raise OddlError(f"the encoder {self.name} must return the shape {expected}, and returned {features.shape}")
-        return features
-
-    def compute(self, rows: list[Any], size: int) -> Iterator[Computed]:
-        for start in range(0, len(rows), self.batch_size):
-            batch = rows[start : start + self.batch_size]
-            yield Computed(range(start, start + len(batch)), self.features(batch, size), [False] * len(batch))
+def _features(function: Callable[[Any], Any], identity: dict[str, Any], side: int, rows: list[Any]) -> np.ndarray:
+    """The function's result for a batch, checked against the identity's `size` if that is known."""
+    kind, name, size = identity["kind"], identity["name"], identity.get("size")
+    if kind == "image":
+        result = function(framed(rows, Framing(side, (side, side))))
+    else:
+        result = function(np.stack(rows) if kind == "array" else rows)
+    try:
+        features = np.asarray(result, np.float32)
+    except (TypeError, ValueError) as error:
+        raise OddlError(f"the encoder {name} must return an array of numbers ({error})") from None
+    if features.ndim != 2 or not features.size or features.shape != (len(rows), size or features.shape[1]):
+        expected = f"({len(rows)}, {size or 'features'})"
+        raise OddlError(f"the encoder {name} must return the shape {expected}, and returned {features.shape}")
+    return features
 
 
 def function_encoder(
@@ -87,18 +74,18 @@ def function_encoder(
     if kind == "array" and example is None:
         raise OddlError("an encoder of arrays needs an example of a row")
     name = name or function_name(function)
-    batched = _BatchedFunction(function, kind, name, side, batch_size)
-    probe = {"image": np.full((side, side, 3), 128, np.uint8), "text": "text", "array": example}[kind]
-    size = batched.features([probe], None).shape[1]
-    identity = {
+    identity: dict[str, Any] = {
         "source": "function",
         "name": name,
         "revision": None if version is None else str(version),
         "kind": kind,
-        "size": size,
         "weights": digest([name, str(version)]),
         "settings": digest(side if kind == "image" else None),
         "prompt": "",
     }
-    compute = functools.partial(batched.compute, size=size)
+    # Unlike a closure, a partial pickles if the function does.
+    features = functools.partial(_features, function, identity, side)
+    probe = {"image": np.full((side, side, 3), 128, np.uint8), "text": "text", "array": example}[kind]
+    identity["size"] = features([probe]).shape[1]
+    compute = functools.partial(in_batches, features, batch_size)
     return Encoder(identity, compute, cache if version is not None else False, "float32")

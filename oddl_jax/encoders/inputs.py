@@ -12,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.encoders import image_rows, transformer
+from oddl_jax.encoders import transformer
+from oddl_jax.encoders.rows import Framing, ImageRow, framed
 from oddl_jax.encoders.text_model import TextModel
-from oddl_jax.encoders.vision_network import VisionTransformer
+from oddl_jax.encoders.vision_model import VisionTransformer
 from oddl_jax.encoders.weights import Parameters
 
 BLOCK_TOKENS = 192  # enough for efficient matrix products, and few enough that attention stays cheap
@@ -83,7 +84,7 @@ class PixelInputs:
             return max(round(scale * side), getattr(model.module, "patch", 1))
 
         resize = scaled(resize) if isinstance(resize, int) else (scaled(resize[0]), scaled(resize[1]))
-        self._framing = image_rows.Framing(resize, (scaled(crop[0]), scaled(crop[1])), resample)
+        self._framing = Framing(resize, (scaled(crop[0]), scaled(crop[1])), resample)
         self.size = self._framing.crop[0] * self._framing.crop[1]
 
     @functools.cached_property
@@ -103,9 +104,9 @@ class PixelInputs:
     def layer_scales(self) -> dict[tuple[str, str], np.ndarray]:
         return self.model.layer_scales() if self._is_transformer else {}
 
-    def write(self, images: list[image_rows.ImageRow], out: np.ndarray) -> int:
-        pixels = image_rows.framed(images, self._framing).astype(np.int32)
-        out[:] = 1 + (pixels << _CHANNEL_SHIFTS).sum(-1).reshape(out.shape)
+    def write(self, images: list[ImageRow], out: np.ndarray) -> int:
+        for row, image in enumerate(images):
+            out[row] = 1 + (framed([image], self._framing).astype(np.int32) << _CHANNEL_SHIFTS).sum(-1).ravel()
         return 0
 
     def block_capacity(self, images: int) -> int:

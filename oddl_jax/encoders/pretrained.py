@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 from oddl_jax import forks
 from oddl_jax.encoders import resnet_model, text_model, transformer, vision_model
 from oddl_jax.encoders.encoder import CacheChoice, Computed, Encoder, digest
+from oddl_jax.encoders.image_model import ImageModel
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
 
 REQUIRED_PACKAGES = ("huggingface_hub", "safetensors", "tokenizers")
-Model = vision_model.VisionModel | text_model.TextModel
+Model = ImageModel | text_model.TextModel
 IMAGE_MODELS = dict.fromkeys(vision_model.LAYER_NAMES, vision_model.VisionModel) | {"resnet": resnet_model.ResNetModel}
 
 

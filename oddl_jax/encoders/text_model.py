@@ -1,7 +1,7 @@
 """A pretrained text model: its tokenizer, its weights, and its batches."""
 
 import functools
-import threading
+import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,9 +12,8 @@ from oddl_jax.encoders import packing, sentence_settings
 from oddl_jax.encoders.encoder import Computed
 from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.encoders.text_network import TextTransformer
-from oddl_jax.encoders.tokens import Tokenize, tokenizer
 from oddl_jax.encoders.transformer import Layout
-from oddl_jax.encoders.weights import Parameters, Weights
+from oddl_jax.encoders.weights import Parameters, PretrainedModel, Weights
 from oddl_jax.errors import OddlError
 
 CPU_BATCH_TOKENS = 512
@@ -80,13 +79,12 @@ class Tokens(NamedTuple):
     truncated: bool
 
 
-class TextModel:
+class TextModel(PretrainedModel):
     kind = "text"
 
     def __init__(
         self, files: ModelFiles, config: dict[str, Any], precision: str, prompt: str | None, options: bool
     ) -> None:
-        self._files = files
         self._architecture = ARCHITECTURES[config["model_type"]]
         if config["model_type"] == "distilbert":
             config = {DISTILBERT_KEYS.get(key, key): value for key, value in config.items()}
@@ -98,27 +96,18 @@ class TextModel:
         self.has_options = self.settings != sentence_settings.read(files, positions, prompt, options=False)
         self.prompt = self.settings.prompt
         self._tokenizer_json = files.read("tokenizer.json")
-        layout = Layout(
-            width=config["hidden_size"],
-            depth=config["num_hidden_layers"],
-            heads=config["num_attention_heads"],
-            hidden=config["intermediate_size"],
-            activation=config.get("hidden_act", "gelu"),
-            epsilon=config.get("layer_norm_eps", 1e-12),
-            precision=precision,
-        )
-        self.module = TextTransformer(
-            layout=layout,
+        module = TextTransformer(
+            layout=Layout.of(config, precision),
             vocabulary=config["vocab_size"],
             positions=positions,
             relative_attention=config["model_type"] == "mpnet",
             poolings=self.settings.poolings,
             unit_length=self.settings.unit_length,
         )
-        pooled_size = layout.width * len(self.settings.poolings)
-        self.size = min(pooled_size, self.settings.most_features or pooled_size)
-        self._loading = threading.Lock()
-        self._apply = jax.jit(self.module.apply, static_argnums=4)
+        pooled_size = module.layout.width * len(self.settings.poolings)
+        super().__init__(
+            files, module, min(pooled_size, self.settings.most_features or pooled_size), static_argnums=(4,)
+        )
 
     def compute(self, texts: list[str]) -> Iterator[Computed]:
         tokens = list(self.tokenize(texts, self.settings.max_tokens))
@@ -134,9 +123,7 @@ class TextModel:
         for row, text in enumerate(texts):
             ids[row, : len(text.ids)] = text.ids
             lengths[row] = max(len(text.ids), 1)
-        with self._loading:  # or each thread would load weights of its own
-            variables = self.variables
-        return np.asarray(self._apply(variables, ids, lengths, starts, batch.shape))[: len(texts), : self.size]
+        return self.run(ids, lengths, starts, batch.shape)[: len(texts)]
 
     def tokenize(self, texts: list[str], most: int) -> Iterator[Tokens]:
         """At most `most` tokens of each text, which must not exceed the model's own limit."""
@@ -147,7 +134,8 @@ class TextModel:
             prepared = [(self.prompt + text[part]).strip() for text in whole]
             if self.settings.lower_case:
                 prepared = [text.lower() for text in prepared]
-            for text, ids in zip(whole, self._tokenizer(prepared), strict=True):
+            for text, encoding in zip(whole, self._tokenizer.encode_batch(prepared), strict=True):
+                ids = encoding.ids
                 kept = ids if len(ids) <= most else self._shortened(ids, most)
                 if max(kept, default=0) >= self.module.vocabulary:  # JAX would silently read the last row instead
                     raise OddlError(f"{self._files.name}: its tokenizer has more tokens than its weights")
@@ -158,11 +146,18 @@ class TextModel:
         return [ids[0], *ids[1 - most :]] if self.settings.keeps_end else [*ids[: most - 1], ids[-1]]
 
     @functools.cached_property
-    def _tokenizer(self) -> Tokenize:
-        settings = self.settings
+    def _tokenizer(self) -> Any:
+        """Without the padding and truncation that it may have been saved with."""
+        import tokenizers
+
+        # One token too many shows that a text is cut.
+        truncation = {"max_length": self.settings.max_tokens + 1, "strategy": "LongestFirst", "stride": 0}
+        truncation["direction"] = "Left" if self.settings.keeps_end else "Right"
         try:
-            # One token too many shows that a text is cut.
-            return tokenizer(self._tokenizer_json, settings.max_tokens + 1, settings.keeps_end, settings.normalizer)
+            definition = json.loads(self._tokenizer_json) | {"padding": None, "truncation": truncation}
+            definition["normalizer"] = self.settings.normalizer or definition.get("normalizer")
+            loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(definition))
+            return loaded.compile() if hasattr(loaded, "compile") else loaded  # since 1.0; Colab has 0.22
         except Exception as error:  # `tokenizers` raises a bare Exception
             raise OddlError(f"{self._files.name}: its tokenizer.json cannot be read ({error})") from None
 

@@ -1,9 +1,7 @@
 """A pretrained encoder for a learner that trains through it: each row carries its input after its features."""
 
-import itertools
 import math
 import threading
-from collections.abc import Iterator
 from typing import Any, Self
 
 import jax
@@ -12,14 +10,13 @@ import numpy as np
 from flax import traverse_util
 from jax import Array
 
-from oddl_jax.encoders.encoder import KINDS, Compute, Computed, Encoded, Encoder, digest
+from oddl_jax.encoders.encoder import Compute, Encoded, Encoder, digest
 from oddl_jax.encoders.inputs import PixelInputs, TokenInputs
 from oddl_jax.encoders.pretrained import PretrainedEncoder
 from oddl_jax.encoders.text_model import TextModel
 from oddl_jax.encoders.weights import Parameters
 from oddl_jax.errors import OddlError
 
-INPUTS_AT_ONCE = 256
 _WITHOUT_ADAPTER = ("key", "patches")
 _LOADING = threading.Lock()
 
@@ -43,6 +40,7 @@ class TrainableEncoder(Encoder):
         self.kind = encoder.kind
         self.size = encoder.size + self.inputs.size
         self.cache_file = encoder.cache_file
+        self.compute = encoder.compute
         self._key = digest([self.identity, encoder.precision])
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -65,15 +63,9 @@ class TrainableEncoder(Encoder):
             out = np.empty((len(rows), self.size), np.float32)
         encoded = self.frozen.encode(rows, progress=progress, out=None if out is None else out[:, : self.frozen.size])
         assert out is not None
-        remaining = iter(rows)
-        truncated = 0
-        for start in range(0, len(rows), INPUTS_AT_ONCE):
-            chunk = [KINDS[self.kind].checked(row) for row in itertools.islice(remaining, INPUTS_AT_ONCE)]
-            truncated += self.inputs.write(chunk, out[start : start + len(chunk), self.frozen.size :])
+        parts = self.in_chunks(rows, out[:, self.frozen.size :])
+        truncated = sum(self.inputs.write(chunk, part) for chunk, part in parts)
         return encoded._replace(features=out, truncated=truncated)
-
-    def compute(self, rows: list[Any]) -> Iterator[Computed]:
-        return self.frozen.compute(rows)
 
     def computed_by(self, compute: Compute) -> Self:
         return self._with(frozen=self.frozen.computed_by(compute))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -44,6 +44,16 @@ class Layout:
     norm_first: bool = False
     gated: bool = False
     unrolled: bool = False  # see `unrolled`
+
+    @classmethod
+    def of(cls, config: dict[str, Any], precision: str, **others: bool) -> Self:
+        """From a config.json of `transformers`, with the keys of BERT's."""
+        sizes = (
+            config[key] for key in ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+        )
+        width, depth, heads, hidden = sizes
+        activation = config.get("hidden_act", "gelu")
+        return cls(width, depth, heads, hidden, activation, config.get("layer_norm_eps", 1e-12), precision, **others)
 
 
 @functools.cache

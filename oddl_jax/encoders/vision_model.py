@@ -1,25 +1,21 @@
-"""A pretrained image model: what its files declare, its weights, and its batches."""
+"""ViT and DINOv2: one Flax module, what their files declare, and their weights."""
 
 import functools
 import math
-import threading
-from collections.abc import Iterator
 from typing import Any
 
-import jax
+import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from PIL import Image
 
-from oddl_jax.encoders import image_rows
-from oddl_jax.encoders.encoder import Computed
+from oddl_jax.encoders.image_model import ImageModel, pixel_moments, read_preprocessing
 from oddl_jax.encoders.model_files import ModelFiles
-from oddl_jax.encoders.transformer import Layout
-from oddl_jax.encoders.vision_network import VisionTransformer
+from oddl_jax.encoders.rows import Framing
+from oddl_jax.encoders.transformer import Layout, Linear, layer_norm, run_layers
 from oddl_jax.encoders.weights import Parameters, Weights
 from oddl_jax.errors import OddlError
-
-CPU_BATCH = 4  # larger batches are no faster
-ACCELERATOR_BATCH = 64
 
 _ATTENTION = {
     "query": "attention.attention.query",
@@ -49,57 +45,53 @@ PREPROCESSING_DEFAULTS: dict[str, dict[str, Any]] = {
         "image_mean": (0.48145466, 0.4578275, 0.40821073),
         "image_std": (0.26862954, 0.26130258, 0.27577711),
     },
-    "vit": {"size": 224, "resample": Image.Resampling.BILINEAR, "image_mean": 0.5, "image_std": 0.5},
+    "vit": {"size": 224, "resample": Image.Resampling.BILINEAR},
 }
 
 
-class VisionModel:
-    kind = "image"
-    prompt = ""
-    has_options = False
+class VisionTransformer(nn.Module):
+    layout: Layout
+    patch: int
+    pixel_mean: tuple[float, ...]  # for each channel, on the scale of 0 to 255
+    pixel_deviation: tuple[float, ...]
+    with_mean_patch: bool
 
+    @nn.compact
+    def __call__(self, pixels: Array) -> Array:
+        """uint8 (N, H, W, 3) -> the class token (N, width), or that and the mean patch (N, 2 width)."""
+        width = self.layout.width
+        count = len(pixels)
+        rows = pixels.shape[1] // self.patch
+        columns = pixels.shape[2] // self.patch
+        x = pixels[:, : rows * self.patch, : columns * self.patch].astype(jnp.float32)
+        x = (x - jnp.array(self.pixel_mean)) / jnp.array(self.pixel_deviation)
+        patches = x.reshape(count, rows, self.patch, columns, self.patch, 3).swapaxes(2, 3)
+        # Neighbouring pixels differ by less than bfloat16 resolves, and this product is small.
+        tokens = Linear(width, "float32", name="patches")(patches.reshape(count, rows * columns, -1))
+
+        class_token = self.param("class_token", nn.initializers.normal(0.02), (width,))
+        positions = self.param("positions", nn.initializers.normal(0.02), (1 + rows * columns, width))
+        tokens = jnp.concatenate([jnp.broadcast_to(class_token, (count, 1, width)), tokens], 1) + positions
+        tokens = layer_norm(self.layout, "norm")(run_layers(self.layout, tokens))
+        if self.with_mean_patch:
+            return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
+        return tokens[:, 0]
+
+
+class VisionModel(ImageModel):
     def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str, crop: bool) -> None:
-        self._files = files
         self._architecture = config["model_type"]
         self._qkv_bias = config.get("qkv_bias", True)
-        if config.get("num_channels", 3) != 3:
-            raise OddlError(f"{files.name}: only models of three colour channels are supported")
-        declared = files.json("preprocessor_config.json")
-        preprocessing = PREPROCESSING_DEFAULTS[self._architecture].copy()
-        preprocessing.update((key, value) for key, value in declared.items() if value is not None)
-        if self._architecture == "dinov2" and isinstance(preprocessing["size"], int):
+        is_dinov2 = self._architecture == "dinov2"
+        preprocessing = read_preprocessing(files, config, PREPROCESSING_DEFAULTS[self._architecture])
+        if is_dinov2 and isinstance(preprocessing["size"], int):
             preprocessing["size"] = {"shortest_edge": preprocessing["size"]}
-        self.framing = _framing(files.name, preprocessing)
-        if not crop:
-            self.framing = self.framing._replace(resize=self.framing.crop)
-
-        scale = preprocessing.get("rescale_factor", 1 / 255) if preprocessing.get("do_rescale", True) else 1
-        normalised = preprocessing.get("do_normalize", True)
-        mean = np.broadcast_to(preprocessing["image_mean"] if normalised else 0, 3)
-        deviation = np.broadcast_to(preprocessing["image_std"] if normalised else 1, 3)
+        self.framing = _framing(files.name, preprocessing, crop)
+        layout = _dinov2_layout(config, precision) if is_dinov2 else Layout.of(config, precision, norm_first=True)
+        mean, deviation = pixel_moments(preprocessing)
         # Each model's features are those that its own classification head reads.
-        with_mean_patch = self._architecture == "dinov2"
-        self.module = VisionTransformer(
-            layout=_layout(config, precision),
-            patch=int(config["patch_size"]),
-            pixel_mean=tuple(mean / scale),
-            pixel_deviation=tuple(deviation / scale),
-            with_mean_patch=with_mean_patch,
-        )
-        self.size = self.module.layout.width * (2 if with_mean_patch else 1)
-        self._loading = threading.Lock()
-        self._apply = jax.jit(self.module.apply)
-
-    def compute(self, rows: list[image_rows.ImageRow]) -> Iterator[Computed]:
-        batch_size = CPU_BATCH if jax.default_backend() == "cpu" else ACCELERATOR_BATCH
-        for start in range(0, len(rows), batch_size):
-            batch = rows[start : start + batch_size]
-            pixels = np.zeros((batch_size, *self.framing.crop, 3), np.uint8)
-            pixels[: len(batch)] = image_rows.framed(batch, self.framing)
-            with self._loading:  # or each thread would load weights of its own
-                variables = self.variables
-            features = np.asarray(self._apply(variables, pixels))
-            yield Computed(range(start, start + len(batch)), features[: len(batch)], [False] * len(batch))
+        module = VisionTransformer(layout, int(config["patch_size"]), mean, deviation, with_mean_patch=is_dinov2)
+        super().__init__(files, module, layout.width * (2 if is_dinov2 else 1))
 
     @functools.cached_property
     def variables(self) -> Parameters:
@@ -116,7 +108,7 @@ class VisionModel:
             "layers": [self._layer(weights, f"encoder.layer.{index}") for index in range(self.module.layout.depth)],
             "norm": weights.norm("layernorm"),
         }
-        return weights.placed(parameters, self.module, np.zeros((1, *self.framing.crop, 3), np.uint8))
+        return weights.placed(parameters, self.module, self.black_images(1))
 
     def _layer(self, weights: Weights, path: str) -> Parameters:
         names = LAYER_NAMES[self._architecture] | (GATED_NAMES if self.module.layout.gated else {})
@@ -144,37 +136,26 @@ def _layer_scales(weights: Weights, path: str) -> dict[str, np.ndarray]:
     return {part: weights[f"{path}.{name}.lambda1"] for part, name in names.items()}
 
 
-def _layout(config: dict[str, Any], precision: str) -> Layout:
-    is_dinov2 = config["model_type"] == "dinov2"
-    gated = is_dinov2 and config.get("use_swiglu_ffn", False)
-    hidden = int(config["hidden_size"] * config.get("mlp_ratio", 4)) if is_dinov2 else config["intermediate_size"]
-    if gated:
-        hidden = 8 * math.ceil(hidden * 2 // 3 / 8)
-    return Layout(
-        width=config["hidden_size"],
-        depth=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        hidden=hidden,
-        activation="silu" if gated else config.get("hidden_act", "gelu"),
-        epsilon=config.get("layer_norm_eps", 1e-6 if is_dinov2 else 1e-12),
-        precision=precision,
-        norm_first=True,
-        gated=gated,
-    )
+def _dinov2_layout(config: dict[str, Any], precision: str) -> Layout:
+    hidden = int(config["hidden_size"] * config.get("mlp_ratio", 4))
+    config = {"layer_norm_eps": 1e-6} | config | {"intermediate_size": hidden}
+    if gated := config.get("use_swiglu_ffn", False):
+        config |= {"intermediate_size": 8 * math.ceil(hidden * 2 // 3 / 8), "hidden_act": "silu"}
+    return Layout.of(config, precision, norm_first=True, gated=gated)
 
 
 def _height_and_width(size: int | dict[str, int]) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size["height"], size["width"])
 
 
-def _framing(model: str, preprocessing: dict[str, Any]) -> image_rows.Framing:
+def _framing(model: str, preprocessing: dict[str, Any], crops: bool) -> Framing:
     size = preprocessing["size"]
     keeps_proportions = isinstance(size, dict) and size.get("shortest_edge") is not None
     resize = size["shortest_edge"] if keeps_proportions else _height_and_width(size)
     crop = _height_and_width(preprocessing["crop_size"]) if preprocessing.get("do_center_crop") else resize
-    if not preprocessing.get("do_resize", True) or isinstance(crop, int) or np.any(np.greater(crop, resize)):
+    if not preprocessing["do_resize"] or isinstance(crop, int) or np.any(np.greater(crop, resize)):
         raise OddlError(f"{model}: its preprocessor_config.json must resize every image to fill one fixed size")
-    return image_rows.Framing(resize, crop, Image.Resampling(preprocessing["resample"]))
+    return Framing(resize if crops else crop, crop, Image.Resampling(preprocessing["resample"]))
 
 
 def _bicubic_matrix(old: int, new: int) -> np.ndarray:

@@ -1,5 +1,6 @@
-"""From the tensors of a PyTorch checkpoint to the parameters of our modules."""
+"""From the tensors of a PyTorch checkpoint to the parameters of our modules, which are loaded on first use."""
 
+import threading
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from oddl_jax.encoders.model_files import ModelFiles
 from oddl_jax.errors import OddlError
 
 Parameters = dict[str, Any]
+_LOADING = threading.Lock()  # or each thread would load weights of its own
 
 
 class Weights:
@@ -62,3 +64,22 @@ class Weights:
             return jax.device_put(found.astype(wanted.dtype, order="C"), jax.local_devices()[0])
 
         return {"params": jax.tree.map_with_path(place, expected, parameters)}
+
+
+class PretrainedModel:
+    """A network, with the files that have its weights. A subclass gives `variables`, which reads them."""
+
+    prompt = ""
+    has_options = False  # see `sentence_settings.read`
+    variables: Parameters
+
+    def __init__(self, files: ModelFiles, module: Any, size: int, static_argnums: tuple[int, ...] = ()) -> None:
+        self._files = files
+        self.module = module
+        self.size = size
+        self._apply = jax.jit(module.apply, static_argnums=static_argnums)
+
+    def run(self, *inputs: Any) -> np.ndarray:
+        with _LOADING:
+            variables = self.variables
+        return np.asarray(self._apply(variables, *inputs))[:, : self.size]

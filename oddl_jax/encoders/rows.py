@@ -1,4 +1,4 @@
-"""Checking users' images, and resizing them to a network's input size."""
+"""The rows that encoders take: checking them, knowing them by their content, and resizing images."""
 
 import hashlib
 import os
@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from oddl_jax import images
 from oddl_jax.errors import OddlError
 
+KINDS = ("image", "text", "array")
 ImageRow = Path | Image.Image | np.ndarray
 LARGEST_RESIZED_PIXELS = 2**22
 # A file's features are cached under its bytes. Raise this when the same bytes come to give other pixels.
@@ -26,7 +28,21 @@ class Framing(NamedTuple):
     resample: int = Image.Resampling.BICUBIC
 
 
-def checked(row: Any) -> ImageRow:
+def checked(kind: str, row: Any) -> Any:
+    """A row of one of the `KINDS`. That of an array goes to a user's function as it is."""
+    return {"image": _checked_image, "text": _checked_text, "array": np.asarray}[kind](row)
+
+
+def _checked_text(row: Any) -> str:
+    """The text without the space around it, as sentence-transformers reads it; "" for a missing value."""
+    if isinstance(row, str):
+        return row.strip()
+    if pd.api.types.is_scalar(row) and pd.isna(row):
+        return ""
+    raise OddlError(f"a text encoder takes strings, not the {type(row).__name__} {row!r:.60}")
+
+
+def _checked_image(row: Any) -> ImageRow:
     """A path, a Pillow image, or a uint8 array (H, W, C)."""
     if isinstance(row, str | os.PathLike):
         return Path(row)
@@ -43,8 +59,13 @@ def checked(row: Any) -> ImageRow:
     return pixels
 
 
-def content_key(row: ImageRow) -> bytes:
+def content_key(kind: str, row: ImageRow | str) -> bytes:
     """A file is known by its bytes, so that a cached photograph is never decoded."""
+    if isinstance(row, str):
+        try:
+            return hashlib.sha256(row.encode()).digest()
+        except UnicodeEncodeError as error:
+            raise OddlError(f"the text {row!r:.60} is not valid Unicode ({error.reason})") from None
     if isinstance(row, Path):
         try:
             with row.open("rb") as file:
@@ -52,7 +73,8 @@ def content_key(row: ImageRow) -> bytes:
         except OSError as error:
             raise OddlError(f"{row}: not a readable image ({error.strerror})") from None
     if isinstance(row, np.ndarray):
-        return hashlib.sha256(str(row.shape).encode() + row.tobytes()).digest()
+        form = f"{row.dtype} {row.shape}" if kind == "array" else str(row.shape)
+        return hashlib.sha256(form.encode() + row.tobytes()).digest()
     image = _upright_rgb(row)
     hashed = hashlib.sha256(str((image.height, image.width, 3)).encode())
     for _, band in images.bands(image):
