@@ -89,6 +89,14 @@ def test_resuming_changes_nothing(config, trained, tmp_path):
     assert resumed.expansions == trained.expansions
 
 
+def test_the_pure_functions_take_numpy_arrays(trained):
+    learner, state = trained.learner, trained.state
+    batch = Batch(X[:10], Y[:10] * (trained.spec.num_classes > 0), np.ones(10, bool))
+    assert jax.eval_shape(lambda live: learner.step(live, batch), state.live)[1].signal.shape == ()
+    prediction = jax.eval_shape(lambda readout: learner.predict(readout, X[:5]), learner.readout(state))
+    assert prediction.probabilities.shape == (5, trained.spec.num_classes)
+
+
 @pytest.mark.long
 def test_jit_equals_eager(config, trained):
     batch = Batch(X[-10:], Y[-10:] * (trained.spec.num_classes > 0), np.ones(10, bool))

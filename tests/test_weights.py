@@ -132,8 +132,9 @@ def test_a_drift_classifier_follows_the_heavier_rows(method, settings):
     plain = learned(y, None).predict_proba_many(x)
     for weight in (5, 1 / 900, 1e-9, 1e9):
         pd.testing.assert_frame_equal(learned(y, weight).predict_proba_many(x), plain)
-    weighted = learned(y ^ is_light, np.where(is_light, 1, 30))
-    assert (weighted.predict_many(x) == (x.a > 0)).mean() > 0.75 and not weighted.changes
+    weighted, unweighted = (learned(y ^ is_light, w) for w in (np.where(is_light, 1, 30), None))
+    gain = np.mean(weighted.predict_many(x) == (x.a > 0)) - np.mean(unweighted.predict_many(x) == (x.a > 0))
+    assert gain > 0.15 and not weighted.changes
 
 
 @pytest.mark.long

@@ -143,7 +143,7 @@ def apply_where(needed: Array, function: Callable[[Array], Array], x: Array, old
 
     def fill(index: Array, results: Array) -> Array:
         chosen = lax.dynamic_slice_in_dim(rows, index * block, block)
-        return results.at[chosen].set(function(x.at[chosen].get(mode="clip")), mode="drop")
+        return results.at[chosen].set(function(jnp.take(x, chosen, 0, mode="clip")), mode="drop")
 
     blocks = -(-needed.sum() // block)
     if devices.on_accelerator() or devices.device_count() > 1:  # under `map_stack`'s vmap, a cond would run every block

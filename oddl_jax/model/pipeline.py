@@ -141,10 +141,7 @@ class Pipeline:
         if self.origins.target_shift:
             labels = labels - self.origins.target_shift
         vars(self).pop("predictor", None)
-        x = self.origins.centre(rows)
-        for progress in (
-            self.trainer.learn(x, labels) if copies is None else self.trainer.learn_copies(x, labels, copies)
-        ):
+        for progress in self.trainer.learn(self.origins.centre(rows), labels, copies):
             if self.monitor and progress.predictions is not None:
                 arrivals = self.monitor.rows + np.arange(progress.rows) + self.config.stream.label_delay
                 self.monitor.see_inputs(progress.x)

@@ -126,17 +126,22 @@ class Trainer:
         is_small = self.samples_seen + rows <= SHORT and not self.spec.is_image
         return self.config.run.quick_compile or (is_small and self.learner.updating is not None)
 
-    def learn(self, x: np.ndarray, y: np.ndarray) -> Iterator[Progress]:
+    def learn(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:
         """Learns the rows in order. At each yield, `samples_seen` and the state agree and can be saved.
 
-        A row without a label (see `has_label`) is predicted, on a drift stream, and not learned.
+        A row without a label (see `has_label`) is predicted, on a drift stream, and not learned. With `copies`, a drift
+        stream's rows arrive once and are learned that many times, and none is left waiting.
         """
         if self.samples_seen + len(y) > MOST_ROWS:
             raise OddlError(f"a model can learn at most {MOST_ROWS:,} rows")
+        if copies is not None:
+            if self.queue is not None:
+                raise OddlError("a model whose labels are delayed takes no weights. Open it as a drift estimator")
+            copies = np.pad(copies, (len(self.waiting.y), 0), constant_values=1)
         x = np.concatenate([self.waiting.x, x], dtype=self.spec.dtype)
         y = np.concatenate([self.waiting.y, y], dtype=self.spec.target_dtype)
-        self.waiting = WaitingRows(x[:0].copy(), y[:0].copy())
-        whole = len(y) // self.batch_size * self.batch_size
+        self.waiting = no_rows(self.spec)
+        whole = len(y) // self.batch_size * self.batch_size if copies is None else len(y)
         done = 0
         if self.learner.forecasting and not self.learned:
             # Its predictions do not depend on spare room, and each new capacity takes seconds to compile.
@@ -147,23 +152,9 @@ class Trainer:
             new_classes = np.flatnonzero(self._lack_room(y[done:end]))
             if len(new_classes):
                 end = done + int(new_classes[0]) // self.batch_size * self.batch_size
-            yield from self._learn_chunk(x[done:end], y[done:end])
+            yield from self._learn_chunk(x[done:end], y[done:end], copies=trees.take(copies, slice(done, end)))
             done = end
         self.waiting = WaitingRows(x[whole:].copy(), y[whole:].copy())
-
-    def learn_copies(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray) -> Iterator[Progress]:
-        """`learn` for a drift stream whose rows count `copies` times, but arrive once. No row is left waiting."""
-        if self.queue is not None:
-            raise OddlError("a model whose labels are delayed takes no weights. Open it with a drift estimator's load")
-        if len(self.waiting.y):
-            x, y = map(np.concatenate, zip(self.waiting, (x, y), strict=True))
-            copies = np.pad(copies, (len(y) - len(copies), 0), constant_values=1)
-            self.waiting = no_rows(self.spec)
-        self.make_room(y)
-        length = self._chunk_batches * self.batch_size
-        for start in range(0, len(y), length):
-            rows = slice(start, start + length)
-            yield from self._learn_chunk(x[rows], y[rows].astype(self.spec.target_dtype), copies=copies[rows])
 
     def learn_weighted(self, rows: WeightedRows) -> None:
         """Learns labelled rows of positive weights, by the learner's `weighted_step`."""
@@ -223,9 +214,10 @@ class Trainer:
         batches: Any = make_batches(x, y, self.batch_size, self._chunk_batches, regression=self.spec.regression)
         stop = -(-len(y) // self.batch_size)
         has_rows = batches.mask[:stop].any(1)
-        stepping = self._stepping(has_idle_batches=not has_rows.all())
+        delay = 0 if self.queue is None else self.config.stream.label_delay
+        skips = not (has_rows.all() or delay or self.learner.forecasting)
+        stepping = loop.Stepping(self.learner, self.config.stream.is_prequential, skips, delay, copies is not None)
         if copies is not None:
-            stepping = stepping._replace(repeats=True)
             batches = loop.RepeatedBatch._make([*batches, padded(copies, batches.y.size).reshape(batches.y.shape)])
         batches = jax.device_put(batches)
         start = 0
@@ -251,13 +243,6 @@ class Trainer:
             trace = None if infos.trace is None else np.where(stepped[:, None], infos.trace, np.nan)
             yield Progress(x[rows], metrics, notes, labels, predictions, trace, probabilities)
             start = reached
-
-    def _stepping(self, has_idle_batches: bool) -> loop.Stepping:
-        stepping = loop.Stepping(self.learner)
-        if self.queue is not None:
-            return stepping._replace(prequential=True, delay=self.config.stream.label_delay)
-        skips = has_idle_batches and not self.learner.forecasting
-        return stepping._replace(prequential=self.config.stream.is_prequential, skips=skips)
 
     def _own_live(self) -> Any:
         """What a step needs of the live state, in arrays that it may donate."""

@@ -34,6 +34,7 @@ def standardised(inner: Learner, features: int) -> Learner:
         return standard_scores(live.moments, _flat(x))
 
     def step(live: ScaledState, batch: Batch) -> tuple[ScaledState, Info]:
+        batch = jax.tree.map(jnp.asarray, batch)
         stepped, info = inner.step(live.inner, batch._replace(x=scale(live, batch.x)))
         return ScaledState(scaling.follow_moments(live.moments, _flat(batch.x), batch.mask), stepped), info
 
