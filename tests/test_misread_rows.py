@@ -95,11 +95,12 @@ def with_classes(*parents, ending=""):
         with_classes("Training", "Testing"),
         with_classes("trainingSet", "test_set"),
         with_classes("train", "valid", "test"),
+        [*with_classes("train", "valid"), "test/unknown"],
         [*with_classes("seg_train/seg_train", "seg_test/seg_test"), "seg_pred/seg_pred"],
         with_classes("archive/pets/TRAIN", "archive/pets/VAL"),
         [*with_classes("train", "val", ending="/images"), "test/images"],
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_splits_are_no_classes(folders, tmp_path):
     x, labels, stream = read_folder(photos(tmp_path, *folders))

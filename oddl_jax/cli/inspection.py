@@ -57,11 +57,12 @@ def _column_lines(table: Table, stored: bool) -> list[tuple[str, ...]]:
     entries = {
         entry["name"]: entry for entry in table.schema.columns or [] if entry["kind"] in (*NAMED_KINDS, "unused")
     }
+    respelled = {name_key(name): entry for name, entry in entries.items()}
     lines: list[tuple[str, ...]] = []
     met = set()
     sparse = 0
     for column in table.sample.columns:
-        entry = _entry_of(column.name, entries)
+        entry = entries.get(column.name) or respelled.get(name_key(column.name), {})
         met.add(entry.get("name"))
         guess = _stored_guess(entry, table) if stored else table.guesses.get(column.name)
         is_target = table.schema.target and not entry and name_key(column.name) == name_key(table.schema.target)
@@ -78,10 +79,6 @@ def _column_lines(table: Table, stored: bool) -> list[tuple[str, ...]]:
         if name not in met and entry["kind"] != "unused":
             lines.append((_shown(name), "missing", str(width_of(entry)), "the model has it, and the file does not", ""))
     return lines
-
-
-def _entry_of(name: str, entries: dict[str, Entry]) -> Entry:
-    return entries.get(name) or next((entries[other] for other in entries if name_key(other) == name_key(name)), {})
 
 
 def _stored_guess(entry: Entry, table: Table) -> Guess:

@@ -104,3 +104,8 @@ def edited_error(source: str) -> OddlError:
     return OddlError(
         f"{source} changed while it was being learned. Put it back as it was to resume, or choose another --workdir"
     )
+
+
+def leading_rows(rows: int, fraction: float) -> int:
+    """How many of its first rows a stream keeps."""
+    return min(max(1, int(fraction * rows)), rows)

@@ -56,7 +56,7 @@ class PretrainedEncoder(Encoder):
             self.model, settings = _read(files, self._request, Reading(**reading))
             if stored and settings == stored["settings"]:
                 break
-        identity = {
+        identity: dict[str, Any] = {
             "source": "folder" if files.revision is None else "hub",
             "name": files.name,
             "revision": files.revision,

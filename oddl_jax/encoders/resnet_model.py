@@ -44,14 +44,6 @@ class ResNetLayout(NamedTuple):
     activation: str
     precision: str  # of the operands of convolutions; sums and the residual stream are float32
 
-    @property
-    def depth(self) -> int:
-        return len(self.blocks)
-
-    @property
-    def width(self) -> int:
-        return self.blocks[-1].convolutions[-1].features
-
 
 def _windows(x: Array, side: int, stride: int, fill: float = 0) -> list[Array]:
     """(N, H, W, C) -> side² arrays (N, ⌈H / stride⌉, ⌈W / stride⌉, C): the neighbours of each pixel, row by row."""
@@ -113,7 +105,7 @@ class ResNetModel(ImageModel):
         activation = config.get("hidden_act", "relu")
         layout = ResNetLayout(config["embedding_size"], tuple(self._blocks.values()), activation, precision)
         mean, deviation = pixel_moments(preprocessing)
-        super().__init__(files, ResNet(layout, mean, deviation), layout.width)
+        super().__init__(files, ResNet(layout, mean, deviation), layout.blocks[-1].convolutions[-1].features)
 
     @functools.cached_property
     def variables(self) -> Parameters:

@@ -30,7 +30,9 @@ class Framing(NamedTuple):
 
 def checked(kind: str, row: Any) -> Any:
     """A row of one of the `KINDS`. That of an array goes to a user's function as it is."""
-    return {"image": _checked_image, "text": _checked_text, "array": np.asarray}[kind](row)
+    if kind == "array":
+        return np.asarray(row)
+    return _checked_text(row) if kind == "text" else _checked_image(row)
 
 
 def _checked_text(row: Any) -> str:

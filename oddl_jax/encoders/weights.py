@@ -1,5 +1,6 @@
 """From the tensors of a PyTorch checkpoint to the parameters of our modules, which are loaded on first use."""
 
+import functools
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -71,7 +72,7 @@ class PretrainedModel:
 
     prompt = ""
     has_options = False  # see `sentence_settings.read`
-    variables: Parameters
+    variables: "functools.cached_property[Parameters]"
 
     def __init__(self, files: ModelFiles, module: Any, size: int, static_argnums: tuple[int, ...] = ()) -> None:
         self._files = files

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from oddl_jax.core.spec import Spec
 from oddl_jax.data.benchmarks.downloads import fetch, on_github, published
-from oddl_jax.data.stream import Rows, Schema, Stream, read_by_index
+from oddl_jax.data.stream import Rows, Schema, Stream, leading_rows, read_by_index
 from oddl_jax.files import replacing
 
 _LOSING = on_github("vlosing/driftDatasets", "01d08dec716870a36ea793e26e7e896ba921fe5d")
@@ -68,15 +67,9 @@ def generated_stream(name: str, seed: int, fraction: float) -> Stream:
     x, y = GENERATORS[name](np.random.default_rng(seed))
     x = x.astype(np.float32)
     y = y.astype(np.int32)
-    length = max(1, int(fraction * len(y)))
+    length = leading_rows(len(y), fraction)
     columns = [{"name": f"x{i + 1}", "kind": "number"} for i in range(x.shape[1])]
     read = read_by_index(lambda places: (x[places], y[places]), length, x.shape[1:])
     schema = Schema([0, 1], [x.shape[1]], columns=columns, target="target")
-    return Stream(
-        Spec(x.shape[1:], 2),
-        schema,
-        length,
-        read,
-        hashlib.sha256(x.data).hexdigest(),
-        remarks=(f"generated {name} stream",),
-    )
+    fingerprint = hashlib.sha256(x.data).hexdigest()
+    return Stream(schema.spec(2), schema, length, read, fingerprint, remarks=(f"generated {name} stream",))

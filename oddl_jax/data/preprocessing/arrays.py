@@ -8,6 +8,7 @@ from oddl_jax.errors import OddlError
 
 MOST_FEATURES = 20_000
 LARGEST_VALUE = 1e30
+TOO_LARGE = f"is infinite or beyond the limit of {LARGEST_VALUE:g}"
 
 
 def _as_images(x: np.ndarray) -> np.ndarray | None:
@@ -70,7 +71,7 @@ def to_rows(x: np.ndarray, schema: Schema, source: str, first: int = 0) -> np.nd
     if not schema.pixel_range:
         if np.prod(x.shape[1:]) != schema.shape[0]:
             raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes {schema.shape[0]} features")
-        refuse(np.abs(x) > np.float32(LARGEST_VALUE), f"is infinite or beyond the limit of {LARGEST_VALUE:g}")
+        refuse(np.abs(x) > np.float32(LARGEST_VALUE), TOO_LARGE)
         return x.reshape(len(x), schema.shape[0]).astype(np.promote_types(x.dtype, np.float32))
     if _as_images(x) is None:
         raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes images")

@@ -1,6 +1,7 @@
 """Room for new columns and categories. It is appended to the row, so every earlier feature keeps its place."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from oddl_jax.data.preprocessing import layout, samples
@@ -25,60 +26,48 @@ def more_room(slots: Slots, keys: Iterable[str], entries: list[Entry]) -> list[E
     return [{"name": slots.entry["name"], "kind": "more", "width": width}] if width > 0 else []
 
 
-def revised(
-    vectorizer: Vectorizer,
-    values: Mapping[str, Sequence[Any]],
-    settings: StreamSettings,
-    notation: cells.Notation | None = None,
-    distinct: Mapping[str, Iterable[Any]] | None = None,
-) -> list[Entry]:
-    """The vectorizer's entries with room for these `values` of its categories and its empty columns.
-
-    A column that they show to be of another kind is retired, and appended anew. If `values` are only a sample,
-    `distinct` has all the different ones. `notation` is that of their file.
-    """
-    entries = list(vectorizer.entries)
-    for name in sorted(values):
-        entry, _ = vectorizer.features[name]
-        new = _guessed_again(vectorizer, name, values[name], settings, notation)
-        if new and free_features([*entries, new]) >= 0:
-            if new["kind"] == "unused":
-                warn(f"the feature {name!r} is left out, since it holds ids or lists")
-            retired = {"name": "", "kind": "retired", "width": width_of(entry)}
-            entries = [retired if other is entry else other for other in entries]
-            entries.append(new | {"added": True} if entry.get("added") else new)
-        elif name in vectorizer.slots:
-            keys = map(cells.category_key, (distinct or values)[name])
-            entries += more_room(vectorizer.slots[name], keys, entries)
-    return entries
-
-
 def widened(
     vectorizer: Vectorizer, chunk: Chunk, settings: StreamSettings, rows_before: int | None
 ) -> list[Entry] | None:
     """The vectorizer's entries with room for `chunk`, or None if they have it.
 
-    New columns are taken in only if `rows_before` is given: the number of rows learned without them.
+    A column that proves to be of another kind is retired, and appended anew. New columns are taken in only if
+    `rows_before` is given: the number of rows learned without them.
     """
     matched, unknown = vectorizer.match(chunk)
-    changeable = matched.keys() & [*vectorizer.slots, *vectorizer.empty]
-    entries = revised(vectorizer, {name: matched[name].listed() for name in changeable}, settings)
-    if rows_before is None or not unknown:
-        return entries if len(entries) > len(vectorizer.entries) else None
-
-    has_turns = sum(bool(entry.get("added")) for entry in entries) < MOST_ADDED_COLUMNS
-    if new := [column for column in unknown if has_turns and (not vectorizer.sparse or _has_words(column.listed()))]:
-        added = _laid_out(Chunk(new, chunk.places, chunk.source, records=True), settings, rows_before)
-        if free_features(entries + added) >= 0:
-            entries += [entry | {"added": True} for entry in added]
-    named = {entry["name"] for entry in entries}
-    if rest := [column for column in unknown if column.name not in named]:
-        keys = [key for _, key, _ in vectorizer.sparse_values(chunk, rest)]
-        if vectorizer.sparse:
-            entries += more_room(vectorizer.sparse, keys, entries)
-        else:
-            entries.append(layout.sparse_entry(is_wide=len(set(keys)) > layout.SPARSE_WIDTHS[0]))
+    entries = list(vectorizer.entries)
+    for name in sorted(matched.keys() & [*vectorizer.slots, *vectorizer.empty]):
+        entry, _ = vectorizer.features[name]
+        values = matched[name].listed()
+        again = _guessed_again(vectorizer, name, values, settings)
+        if again and free_features([*entries, again]) >= 0:
+            if again["kind"] == "unused":
+                warn(f"the feature {name!r} is left out, since it holds ids or lists")
+            retired = {"name": "", "kind": "retired", "width": width_of(entry)}
+            entries = [retired if other is entry else other for other in entries]
+            entries.append(again | {"added": True} if entry.get("added") else again)
+        elif name in vectorizer.slots:
+            entries += more_room(vectorizer.slots[name], map(cells.category_key, values), entries)
+    if unknown and rows_before is not None:
+        entries += _new_columns(vectorizer, entries, dataclasses.replace(chunk, columns=unknown), settings, rows_before)
     return entries if len(entries) > len(vectorizer.entries) else None
+
+
+def _new_columns(
+    vectorizer: Vectorizer, entries: list[Entry], unknown: Chunk, settings: StreamSettings, rows_before: int
+) -> list[Entry]:
+    """Entries for columns that the `entries` lack: their own, or else room among the sparse features."""
+    has_turns = sum(bool(entry.get("added")) for entry in entries) < MOST_ADDED_COLUMNS
+    new = [column for column in unknown.columns if has_turns and (not vectorizer.sparse or _has_words(column.listed()))]
+    added = _laid_out(Chunk(new, unknown.places, "", records=True), settings, rows_before) if new else []
+    added = [entry | {"added": True} for entry in added] if free_features(entries + added) >= 0 else []
+    named = {entry["name"] for entry in entries + added}
+    if not (rest := [column for column in unknown.columns if column.name not in named]):
+        return added
+    keys = {key for _, key, _ in vectorizer.sparse_values(unknown, rest)}
+    if vectorizer.sparse:
+        return added + more_room(vectorizer.sparse, keys, entries + added)
+    return [*added, layout.sparse_entry(is_wide=len(keys) > layout.SPARSE_WIDTHS[0])]
 
 
 def _needed(slots: Slots, keys: Iterable[str]) -> int:
@@ -89,17 +78,15 @@ def _has_words(values: Iterable[Any], notation: cells.Notation | None = None) ->
     return any(cells.to_number(value, notation or cells.Notation()) is None for value in values)
 
 
-def _guessed_again(
-    vectorizer: Vectorizer, name: str, values: Sequence[Any], settings: StreamSettings, notation: cells.Notation | None
-) -> Entry | None:
+def _guessed_again(vectorizer: Vectorizer, name: str, values: Sequence[Any], settings: StreamSettings) -> Entry | None:
     """A new entry for an empty column that now has words, or for a tentative category that has proved to be none."""
 
     def entry_for(values: list[Any]) -> Entry:
-        return _laid_out(Chunk([Column(name, values)], range(len(values)), ""), settings, 0, notation)[0]
+        return _laid_out(Chunk([Column(name, values)], range(len(values)), ""), settings, 0, vectorizer.notation)[0]
 
     slots = vectorizer.slots.get(name)
     if slots is None:
-        return entry_for(list(values)) if _has_words(values, notation) else None
+        return entry_for(list(values)) if _has_words(values, vectorizer.notation) else None
     # Only once, when its keys become many: they are kept without their counts, so they would come to look like text.
     few = max(slots.entry["width"], layout.CATEGORY_WIDTHS[0])
     is_open = slots.entry.get("tentative") and len(slots.keys) <= few and not slots.entry.get("hashed")

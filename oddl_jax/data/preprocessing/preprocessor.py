@@ -126,12 +126,12 @@ class Preprocessor:
 
     def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
         """With `extend`, the schema itself takes in new categories, and the order of day and month."""
-        features = None
-        if self.choice and (texts := self.texts(chunk)):  # first, so that a refused text leaves the schema as it was
-            features = self.choice.open("text").encode(texts, progress=self.choice.progress).features
+        if not (self.choice and (texts := self.texts(chunk))):
+            return self.encode_without_texts(chunk, extend)
+        # The texts come first, so that one that is refused leaves the schema as it was.
+        features = self.choice.open("text").encode(texts, progress=self.choice.progress).features
         x = self.encode_without_texts(chunk, extend)
-        if features is not None:
-            x[:, self.table.text_places] = features.reshape(len(x), -1)
+        x[:, self.table.text_places] = features.reshape(len(x), -1)
         return x
 
     def encode_without_texts(self, chunk: Chunk, extend: bool) -> np.ndarray:

@@ -37,6 +37,11 @@ class ColumnSample:
         """The first values, with none passed over."""
         return self._first or self.values
 
+    def with_rare_values(self) -> list[Any]:
+        """`values`, then those of the `distinct` ones that were not drawn."""
+        drawn = set(map(repr, self.values))
+        return [*self.values, *(value for value in self.distinct if repr(value) not in drawn)]
+
     def add(self, values: Any, most: int, random: np.random.Generator) -> None:
         self.rows += len(values)
         if len(self.distinct) < min(MOST_DISTINCT, 3 * most):

@@ -27,7 +27,7 @@ from typing import Any
 import numpy as np
 
 from oddl_jax.data.preprocessing import dates, hashing
-from oddl_jax.data.preprocessing.arrays import LARGEST_VALUE
+from oddl_jax.data.preprocessing.arrays import LARGEST_VALUE, TOO_LARGE
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation, name_key
 from oddl_jax.data.readers.chunks import MOST_COLUMNS, Chunk, Column
@@ -68,7 +68,7 @@ class Vectorizer:
 
     def __init__(self, entries: list[Entry], notation: Notation | None = None, others: Collection[str] = ()) -> None:
         self.entries = entries
-        self._notation = notation
+        self.notation = notation
         self.warned: set[tuple[str, str]] = set()
         self._others = {name_key(name) for name in others}
         self.features: dict[str, tuple[Entry, slice]] = {}
@@ -117,7 +117,7 @@ class Vectorizer:
             respelled = {
                 name_key(name): name for name in self.features if name not in matched and name_key(name) in keys
             }
-            matched |= {name: column for name in respelled.values() if (column := chunk.find(name))}
+            matched |= {name: found for name in respelled.values() if (found := chunk.find(name))}
             unknown = [column for column in unknown if name_key(column.name) not in respelled]
         return matched, [column for column in unknown if not self.leaves_out(column.name)]
 
@@ -232,7 +232,7 @@ class Vectorizer:
     def _numbers(self, chunk: Chunk, column: Column, entry: Entry, extend: bool) -> Any:
         if len(column.values) == 1 and type(column.values[0]) is float and abs(column.values[0]) <= LARGEST_VALUE:
             return column.values[0]  # the usual case of a single dict
-        notation = self._notation or Notation(entry.get("decimal", "."), entry.get("grouped", False))
+        notation = self.notation or Notation(entry.get("decimal", "."), entry.get("grouped", False))
         plain = cells.plain_numbers(column.values, notation) if len(column.values) > 1 else None
         if plain is not None and not (np.abs(plain) > LARGEST_VALUE).any():
             return plain
@@ -247,10 +247,10 @@ class Vectorizer:
 
     def _refuse_number(self, where: str, value: Any, entry: Entry, notation: Notation, extend: bool) -> None:
         shown = repr(str(value)[:40])
-        if entry.get("empty") and not extend and not self._notation:
+        if entry.get("empty") and not extend and not self.notation:
             # A stream of dicts is predicted before it is learned, and learning will give this column its kind.
             self._warn(where, "the model has not yet learned a value, so it cannot use", [entry["name"]])
-        elif self._notation or "decimal" in entry:
+        elif self.notation or "decimal" in entry:
             raise OddlError(
                 f"{where}: {shown} is not a number with the decimal mark {notation.decimal!r}. Correct it, or set "
                 "stream.decimal, stream.categorical or stream.ignore"
@@ -278,7 +278,7 @@ class Vectorizer:
         found = []
         for column in columns:
             for row, value in column.by_row():
-                number = cells.to_number(value, self._notation or Notation())
+                number = cells.to_number(value, self.notation or Notation())
                 if number is None:
                     found.append((row, f"{column.name}={cells.category_key(value)}", 1.0))
                 elif abs(number) > 0:
@@ -308,8 +308,7 @@ def _as_texts(values: Iterable[Any]) -> list[str]:
 
 def _within_limit(number: float, chunk: Chunk, column: Column, row: int) -> float:
     if abs(number) > LARGEST_VALUE:
-        where = chunk.where(row, column.name)
-        raise OddlError(f"{where}: {number:g} is infinite or beyond the limit of {LARGEST_VALUE:g}")
+        raise OddlError(f"{chunk.where(row, column.name)}: {number:g} {TOO_LARGE}")
     return number
 
 
@@ -317,11 +316,7 @@ def _first_bare_row(columns: list[Column], length: int) -> int | None:
     """The first row in which none of the columns has a value."""
     bare = set(range(length))
     for column in columns:
-        bare -= {row for row, value in column.by_row() if row in bare and not _is_blank(value)}
+        bare -= {row for row, value in column.by_row() if row in bare and cells.to_text(value).strip()}
         if not bare:
             break
     return min(bare, default=None)
-
-
-def _is_blank(value: Any) -> bool:
-    return not value.strip() if isinstance(value, str) else cells.is_null(value)

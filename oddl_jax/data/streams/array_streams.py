@@ -26,6 +26,7 @@ from oddl_jax.data.stream import (
     TestSet,
     edited_error,
     fingerprinted,
+    leading_rows,
     read_by_index,
 )
 from oddl_jax.data.streams.quantities import refuse_quantity
@@ -125,7 +126,8 @@ def _with_checked_lengths(split: Split) -> Split:
 
 def _folder_splits(folder: Path, levels: int, classes: Collection[str], trusts_folders: bool) -> list[Split]:
     train, *held = image_folders.list_splits(folder, levels, classes, trusts_folders)
-    held.sort(key=lambda listing: not listing.labels)  # a competition's test images have no classes
+    # A competition's test images have no classes, or one that stands for "unknown".
+    held.sort(key=lambda listing: set(train.labels or ()).isdisjoint(listing.labels or ()))
     for listing in held[1:]:
         warn(f"{listing.folder} is not used, since the test images are those of {held[0].folder}")
     splits = []
@@ -268,7 +270,6 @@ def open_arrays(
         preprocessor, x = first.extended(train.x)
         train, others = train._replace(x=x), [split._replace(x=preprocessor.transform(split.x)) for split in others]
         schema, choice = preprocessor.schema, None
-        train, *others = map(_tasks_as_domains, [train, *others])
     train = train.through(choice)
     schema = schema or train.schema(settings.image_size)
     schema = dataclasses.replace(schema, regression=labelled and settings.task == "regression")
@@ -277,7 +278,7 @@ def open_arrays(
     if is_new and vocabulary and not are_classes:
         refuse_quantity(f"{train.name}, labels y", "y", vocabulary.labels, rows.y, rows.take, schema.spec(0).size)
 
-    test = others[0] if others else None
+    test = others[0] if others and not settings.is_prequential else None
     if test and labelled and test.y is None:
         warn(f"{test.name} has no labels, so it is not scored")
         test = None
@@ -297,13 +298,12 @@ def open_arrays(
     targets = "a number to predict" if schema.regression else f"{len(labels)} classes"
     spec = schema.spec(FIRST_CLASS_CAPACITY * labelled)
     reading = f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {targets}"
+    length = leading_rows(len(rows.y), settings.fraction if settings.is_prequential else 1)
     return Stream(
         spec=spec,
         schema=dataclasses.replace(schema, labels=labels),
-        length=len(rows.y),
-        read=read_by_index(
-            lambda places: (rows.take(places), rows.y[places]), len(rows.y), train.x.shape[1:] or spec.shape
-        ),
+        length=length,
+        read=read_by_index(lambda places: (rows.take(places), rows.y[places]), length, train.x.shape[1:] or spec.shape),
         fingerprint=rows.digest.hexdigest(),
         test=test_set,
         remarks=(reading, *remarks),

@@ -9,10 +9,9 @@ import numpy as np
 
 from oddl_jax.data.preprocessing.encoded import encode_array
 from oddl_jax.data.stream import Examples, Rows, Schema, Stream, TestSet, read_by_index
-from oddl_jax.data.streams import si_blurry
 from oddl_jax.data.streams.domains import Domains
 from oddl_jax.encoders.choice import EncoderChoice
-from oddl_jax.errors import OddlError
+from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
 
 VALIDATION_SEED = 2025
@@ -79,12 +78,50 @@ def _class_places(settings: StreamSettings, rng: np.random.Generator, classes: i
     return rng.permutation(classes) if settings.shuffle_classes else np.arange(classes)
 
 
+def _random_runs(rng: np.random.Generator, count: int, tasks: int) -> np.ndarray:
+    """The tasks of `count` items in a row, cut at uniformly drawn places. A task may get none."""
+    cuts = np.sort(rng.integers(max(count, 1), size=tasks - 1))
+    return np.searchsorted(cuts, np.arange(count), side="right")
+
+
+def _blurry_class_tasks(
+    settings: StreamSettings, rng: np.random.Generator, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's task, and whether it is blurry. Every task has a class, so that every task can be scored."""
+    tasks = min(settings.blurry_tasks, classes)
+    if tasks < settings.blurry_tasks:
+        warn(f"stream.blurry_tasks is lowered from {settings.blurry_tasks} to {tasks}, the number of classes")
+    disjoint = round(settings.disjoint_ratio * classes)
+    task_at_place = np.concatenate([_random_runs(rng, count, tasks) for count in (disjoint, classes - disjoint)])
+    for empty in np.setdiff1d(np.arange(tasks), task_at_place):
+        largest = np.bincount(task_at_place).argmax()
+        task_at_place[np.flatnonzero(task_at_place == largest)[0]] = empty
+    places = rng.permutation(classes)
+    return task_at_place[places], places >= disjoint
+
+
+def _si_blurry_tasks(
+    settings: StreamSettings, rng: np.random.Generator, y: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Si-Blurry (Moon et al., ICCV 2023): tasks of random sizes, some of whose classes also appear in other tasks.
+
+    It gives the task of each class, and that of each row with the labels `y`.
+    """
+    class_rng = np.random.default_rng(settings.class_order_seed) if settings.has_class_order_seed else rng
+    task_of_class, is_blurry = _blurry_class_tasks(settings, class_rng, classes)
+    task_of_row = task_of_class[y]
+    candidates = np.flatnonzero(is_blurry[y])
+    blurred = rng.choice(candidates, round(settings.blurry_ratio * len(candidates)), replace=False)
+    task_of_row[blurred] = _random_runs(rng, len(blurred), task_of_class.max() + 1)
+    return task_of_class, task_of_row
+
+
 def _tasks(
     settings: StreamSettings, rng: np.random.Generator, train: Examples, class_sets: list[ClassSet]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The task of each class, and that of each row."""
     if settings.order == "si_blurry":
-        return si_blurry.draw_tasks(settings, rng, train.y, sum(each.classes for each in class_sets))
+        return _si_blurry_tasks(settings, rng, train.y, sum(each.classes for each in class_sets))
     if train.tasks is not None or not settings.groups_classes:
         settings = dataclasses.replace(settings, first_task_classes=0, class_order_seed=-1)
     if settings.order == "domains":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from oddl_jax.data.preprocessing.encoded import spooled
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY
 from oddl_jax.data.preprocessing.vectorizer import quoted
-from oddl_jax.data.stream import Examples, Rows, Stream, read_by_index
+from oddl_jax.data.stream import Examples, Stream, read_by_index
 from oddl_jax.data.streams import domains, orders
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
@@ -18,10 +17,8 @@ from oddl_jax.settings.config import StreamSettings
 
 def arrange(source: Stream, settings: StreamSettings, seed: int, shuffled: bool, known_labels: list[Any]) -> Stream:
     """`source` is in file order. `known_labels` are those of a model that goes on learning; they keep their numbers."""
-    if not source.length:  # an empty day's file
+    if not source.length or settings.is_prequential:  # an empty day's file, or a stream that is in its order already
         return source
-    if settings.is_prequential:
-        return _first_rows(source, max(1, int(settings.fraction * source.length)))
     in_file_order = settings.order == "file" and not shuffled
     has_tasks = source.domains is not None or (source.examples is not None and source.examples.tasks is not None)
     if in_file_order and not (settings.validation or settings.fraction < 1 or has_tasks):
@@ -100,17 +97,6 @@ def _noting_domains(source: Stream, found: domains.Domains, y: np.ndarray) -> St
         remarks=(*source.remarks, f"the domains are {quoted(learned)}"),
         test_fingerprint=hashlib.sha256(source.test_fingerprint.encode() + numbers).hexdigest(),
     )
-
-
-def _first_rows(source: Stream, length: int) -> Stream:
-    def read(offset: int) -> Iterator[Rows]:
-        for x, y in source.read(offset) if offset < length else ():
-            yield x[: length - offset], y[: length - offset]
-            offset += len(y)
-            if offset >= length:
-                return
-
-    return dataclasses.replace(source, length=length, read=read, test=None, examples=None)
 
 
 def _test_examples(source: Stream) -> Examples | None:

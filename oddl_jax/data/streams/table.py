@@ -17,7 +17,7 @@ from oddl_jax.data.preprocessing.preprocessor import Preprocessor
 from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Entry, quoted
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation, name_key
-from oddl_jax.data.readers.chunks import header_listing, named, take_rows
+from oddl_jax.data.readers.chunks import Chunk, Column, header_listing, named, take_rows
 from oddl_jax.data.stream import Schema
 from oddl_jax.data.streams.table_rows import TableRows
 from oddl_jax.encoders.choice import EncoderChoice
@@ -122,8 +122,7 @@ class Table:
     def open_target(self) -> Target | None:
         if not self.schema.target:
             return None
-        column = self.find(self.schema.target) if self.sample.rows else None
-        sampled = [*column.values, *column.distinct] if column else []
+        sampled = self.find(self.schema.target).with_rare_values() if self.sample.rows else []
         if self.begun and self.begun.labels and not isinstance(self.begun.labels[0], str):
             sampled = self.begun.labels
         return Target(self.schema, sampled, self.notation)
@@ -228,13 +227,10 @@ class Table:
 
     def make_room(self) -> None:
         """Widens a stored schema for this file's new categories and kinds of column, before they are learned."""
-        columns = {name_key(column.name): column for column in self.sample.columns}
-        vectorizer = self.preprocessor.table
-        names = [name for name in [*vectorizer.slots, *vectorizer.empty] if name_key(name) in columns]
-        values = {name: columns[name_key(name)].values for name in names}
-        distinct = {name: columns[name_key(name)].distinct for name in names}
-        entries = growth.revised(vectorizer, values, self.settings, self.notation, distinct)
-        self.preprocessor = self.preprocessor.with_columns(entries)
+        columns = [Column(column.name, column.with_rare_values()) for column in self.sample.columns]
+        sampled = Chunk(columns, (), self.path)
+        if entries := growth.widened(self.preprocessor.table, sampled, self.settings, rows_before=None):
+            self.preprocessor = self.preprocessor.with_columns(entries)
 
     def _apply_setting(self, entry: Entry, setting: str) -> None:
         if setting == "ignore" and entry["kind"] != "unused" and not entry.get("ignored"):

@@ -17,7 +17,7 @@ from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, UNLABELLED
 from oddl_jax.data.preprocessing.samples import is_listed
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.chunks import Chunk, header_listing, take_rows
-from oddl_jax.data.stream import Rows, Schema, Stream, TestSet, edited_error, fingerprinted
+from oddl_jax.data.stream import Rows, Schema, Stream, TestSet, edited_error, fingerprinted, leading_rows
 from oddl_jax.data.streams.quantities import refuse_quantity
 from oddl_jax.data.streams.table import Table
 from oddl_jax.encoders.choice import EncoderChoice
@@ -127,7 +127,7 @@ def open_table(
             raise OddlError(f"{table.path}: name the label column with --target. {header_listing(table.names)}")
     rows = checked_rows(table)
     labels = rows.target.vocabulary.labels if rows.target else table.schema.labels
-    length = min(max(1, int(settings.fraction * len(rows.y))), len(rows.y))
+    length = leading_rows(len(rows.y), settings.fraction)
     if not length:
         warn(f"{table.path}: no rows of data, so nothing is learned")
     elif length == len(rows.y):
