@@ -3,6 +3,8 @@
 import os
 import socket
 import subprocess
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,8 @@ def dying_once(folder):
             if not (folder / "died").exists():
                 (folder / "died").touch()
                 os._exit(1)
+            assert (os.environ["JAX_PLATFORMS"], os.environ["CUDA_VISIBLE_DEVICES"]) == ("cpu", "")
+            assert os.environ["http_proxy"] != "http://"
             (folder / f"worker-{os.getpid()}").touch()
         return batch
 
@@ -102,6 +106,13 @@ def test_the_command_starts_a_ray_of_its_own(tmp_path):
     done = subprocess.run([*ODDL, "train", *arguments, "--workers=1", "--quiet"], capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     assert results(tmp_path / "run")["samples_seen"] == 3000
+
+
+def test_a_ray_that_would_listen_on_the_network_is_not_started(monkeypatch):
+    imported_earlier = SimpleNamespace(util=SimpleNamespace(get_node_ip_address=lambda: "192.0.2.1"))
+    monkeypatch.setitem(sys.modules, "ray", imported_earlier)
+    with pytest.raises(OddlError, match="would now listen on the network"), local_ray(1):
+        pass
 
 
 def test_workers_that_cannot_help_are_refused(tmp_path, capsys):

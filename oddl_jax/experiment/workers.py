@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import importlib.util
+import ipaddress
 import logging
 import os
 import socket
@@ -21,29 +22,34 @@ RETRIES = 5  # of a task whose worker dies
 TASKS_AHEAD = 2  # for each worker, so that none waits for the next
 CONNECT_SECONDS = 10
 STORE_BYTES_PER_WORKER = 2**29
-_LOCAL_ENVIRONMENT = {
+_ON_A_CPU = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}  # a worker asks Ray for no accelerator
+_PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, on any system: listen on the loopback address alone
     "RAY_USAGE_STATS_ENABLED": "0",
-    "JAX_PLATFORMS": "cpu",  # an accelerator belongs to the process that trains
 }
+# Even with the statistics off, Ray asks cloud metadata services where it is. A proxy without a host fails any request.
+_WITHOUT_HTTP = {"http_proxy": "http://", "no_proxy": "127.0.0.1,localhost"}
 
 
 @contextlib.contextmanager
 def local_ray(cpus: int) -> Iterator[Any]:
     """Runs a private Ray that contacts no other machine, and yields its context."""
-    environment = dict(_LOCAL_ENVIRONMENT)
+    for_workers = {name: os.environ.get(name, os.environ.get(name.upper(), "")) for name in _WITHOUT_HTTP}
     keep_compiled_code()
     if cache := jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
-        environment |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
+        for_workers |= {"JAX_COMPILATION_CACHE_DIR": cache, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
     with contextlib.ExitStack() as held:
-        held.enter_context(mock.patch.dict(os.environ, environment))
-        import ray
+        held.enter_context(mock.patch.dict(os.environ, _PRIVATE))
+        with mock.patch.dict(os.environ, _WITHOUT_HTTP), warnings.catch_warnings():
+            import ray
 
-        held.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))  # if imported earlier
-        held.callback(ray.shutdown)
-        # With the dashboard and the statistics off, its API server would still ask cloud metadata services where it is.
-        with mock.patch("ray._private.node.Node.start_api_server"), warnings.catch_warnings():
+            if not ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:
+                raise OddlError(
+                    "ray was imported earlier, and would now listen on the network. Import it later, or set "
+                    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 first, or start the workers' Ray yourself with ray.init"
+                )
             warnings.filterwarnings("ignore", "os.fork")  # JAX warns of it, but each child starts another program
+            held.callback(ray.shutdown)
             context = ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -51,6 +57,7 @@ def local_ray(cpus: int) -> Iterator[Any]:
                 resources={"TPU": 0},
                 include_dashboard=False,
                 object_store_memory=STORE_BYTES_PER_WORKER * min(cpus, 4),
+                runtime_env={"env_vars": for_workers},
                 logging_level=logging.ERROR,
                 log_to_driver=False,
             )
@@ -131,7 +138,7 @@ class Workers:
         if not ray.is_initialized():
             self._held.enter_context(local_ray(self.count))
         worker: Any = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=RETRIES)(_Worker)
-        actors = [worker.remote() for _ in range(self.count)]
+        actors = [worker.options(runtime_env={"env_vars": _ON_A_CPU}).remote() for _ in range(self.count)]
         for actor in actors:
             self._held.callback(ray.kill, actor)
         return actors
