@@ -158,11 +158,12 @@ def test_a_setting_without_effect_draws_a_warning():
     assert warned_keys("ridge", None, "split_digits") == set()  # a config's own values are not the user's
 
 
-def test_an_undeclared_method_is_warned_about_the_sections_that_it_never_reads():
-    parts.register_method("wrapped", lambda config, spec: parts.replay_learner(config, spec))
+def test_a_method_is_warned_about_the_sections_that_it_does_not_declare():
+    parts.register_method("declared", parts.replay_learner, uses=["memory", "expert"])
+    parts.register_method("undeclared", parts.replay_learner)
     changes = {"memory": 9, "expert__width": 5, "gate__ridge": 1.0}
-    assert warned_keys("wrapped", **changes) == {"gate.ridge"}
-    assert warned_keys("linear", **changes) == {"memory", "expert.width", "gate.ridge"}
+    assert warned_keys("declared", **changes) == {"gate.ridge"}
+    assert warned_keys("undeclared", **changes) == set()
 
 
 METHOD_FILE = """
@@ -178,7 +179,7 @@ def build(config, spec, settings):
     predict = lambda live, x: parts.Prediction(jnp.zeros((len(x), spec.num_classes)).at[:, settings.answer].set(1))
     return parts.Learner(lambda key: parts.State(()), lambda live, batch: (live, parts.Info(False, {})), predict)
 
-parts.register_method("constant", build, settings=Settings, about="never learns")
+parts.register_method("constant", build, settings=Settings, about="never learns", uses=())
 """
 
 

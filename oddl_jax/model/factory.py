@@ -24,11 +24,11 @@ def make_learner(config: Config, spec: Spec) -> Learner:
     forks.check()
     keep_compiled_code()
     method = find_method(config.method)
-    build = _call_built_in_factory if method.built_in else call_factory
+    build = _call_built_in_factory if method.built_in else _call_factory
     return build(method, config.override({"seed": 0}), spec)
 
 
-def call_factory(method: Method, config: Config, spec: Spec) -> Learner:
+def _call_factory(method: Method, config: Config, spec: Spec) -> Learner:
     own_settings = () if method.settings is None else (config.method_settings(config.method),)
     learner = method.factory(config, spec, *own_settings)
     if not isinstance(learner, Learner):
@@ -37,4 +37,4 @@ def call_factory(method: Method, config: Config, spec: Spec) -> Learner:
 
 
 # Built-in learners hold no state and depend on these arguments alone, so equal ones may share their compiled code.
-_call_built_in_factory = functools.lru_cache(maxsize=8)(call_factory)
+_call_built_in_factory = functools.lru_cache(maxsize=8)(_call_factory)

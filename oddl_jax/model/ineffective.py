@@ -1,16 +1,10 @@
 """Finding the settings that a user has changed and that cannot affect the run."""
 
-import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
-import jax
-
-from oddl_jax.core.batch import Batch
 from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import warn
-from oddl_jax.model.factory import call_factory
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import CLASS_WEIGHT, METHODS, SHARED_SETTINGS
 
@@ -32,38 +26,15 @@ def _keys(section: str, names: str) -> list[str]:
 
 
 def _by_method(config: Config, spec: Spec) -> Iterator[Finding]:
+    method = METHODS[config.method]
     reason = f"on the method {config.method}"
     yield [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], reason
-    if CLASS_WEIGHT not in (METHODS[config.method].uses or [CLASS_WEIGHT]):
+    if method.uses and not method.reads(CLASS_WEIGHT):
         yield [CLASS_WEIGHT], f"{reason}, which keeps the rule of its paper"
     if not spec.num_classes:
         yield [CLASS_WEIGHT], "without classes"
     shared = [key for key in config.changed if key.partition(".")[0] in SHARED_SETTINGS]
-    if shared:
-        uses = METHODS[config.method].uses
-        uses = _sections_read(config, spec) if uses is None else uses
-        yield [key for key in shared if key not in uses and key.partition(".")[0] not in uses], reason
-
-
-def _sections_read(config: Config, spec: Spec) -> tuple[str, ...]:
-    """Builds and traces a method that declared no `uses`, on a config that notes what is read from it."""
-    read = []
-
-    class Watched(Config):
-        def __getattribute__(self, name: str) -> Any:
-            read.append(name)
-            return super().__getattribute__(name)
-
-    watched = Watched(**{field.name: getattr(config, field.name) for field in dataclasses.fields(config)})
-    read.clear()
-    learner = call_factory(METHODS[config.method], watched, spec)
-    rows = config.stream.batch_size
-    batch = Batch._make(
-        jax.ShapeDtypeStruct(shape, dtype)
-        for shape, dtype in [((rows, *spec.shape), spec.dtype), ((rows,), "int32"), ((rows,), "bool")]
-    )
-    jax.eval_shape(learner.step, jax.eval_shape(learner.init, jax.random.PRNGKey(0)).live, batch)
-    return tuple(read)
+    yield [key for key in shared if not method.reads(key)], reason
 
 
 def _by_learner(config: Config, learner: Learner) -> Iterator[Finding]:
