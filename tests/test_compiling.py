@@ -54,3 +54,18 @@ def test_the_library_keeps_compiled_code_unless_the_user_has_chosen_otherwise(tm
     environment |= {"XDG_CACHE_HOME": str(tmp_path), **chosen}
     subprocess.run([sys.executable, "-c", FIT], cwd=tmp_path, env=environment, check=True)
     assert sorted({entry.relative_to(tmp_path).parts[0] for entry in tmp_path.rglob("*-cache")}) == folders
+
+
+@pytest.mark.slow
+def test_the_cache_of_compiled_code_loses_broken_entries_and_has_a_limit(tmp_path):
+    folder = tmp_path / "oddl_jax" / "compiled"
+    folder.mkdir(parents=True)
+    sizes = {"newest": 100, "empty": 0, "cut": 4096, "large": 400_000_001, "oldest": 400_000_001}
+    for age, (name, size) in enumerate(sizes.items()):
+        with (folder / f"{name}-cache").open("wb") as file:
+            file.truncate(size)
+        os.utime(file.name, (1000 - age, 1000 - age))
+    environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    program = "from oddl_jax.kernels import compiling; compiling.keep_compiled_code()"
+    subprocess.run([sys.executable, "-c", program], env=environment | {"XDG_CACHE_HOME": str(tmp_path)}, check=True)
+    assert sorted(os.listdir(folder)) == ["large-cache", "newest-cache"]

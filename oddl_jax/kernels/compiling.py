@@ -1,10 +1,12 @@
 """Spending less time on compiling: keeping compiled code between runs, and optimising less for short work."""
 
+import atexit
 import contextlib
 import contextvars
 import functools
 import os
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +14,8 @@ import jax
 from oddl_jax.files import cache_home
 from oddl_jax.kernels import trees
 
+MOST_CACHE_BYTES = 2**29
+BLOCK_BYTES = 512  # a write that fills a disk ends at a multiple of this, which few whole entries do
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _is_quick = contextvars.ContextVar("is_quick", default=False)
 
@@ -27,8 +31,25 @@ def keep_compiled_code() -> None:
     with contextlib.suppress(OSError):  # a read-only home only costs time
         folder.mkdir(parents=True, exist_ok=True)
     if os.access(folder, os.W_OK):
+        _prune(folder)
+        atexit.register(_prune, folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _prune(folder: Path) -> None:
+    """Removes the entries that a full disk cut short, and those least recently used beyond `MOST_CACHE_BYTES`.
+
+    JAX never replaces a broken entry. Its own limit would read the whole folder at each write, under a lock.
+    """
+    with contextlib.suppress(OSError):  # another process may be doing the same
+        entries = [(entry.stat(), entry.path) for entry in os.scandir(folder) if entry.name.endswith("-cache")]
+        total = 0
+        for status, path in sorted(entries, key=lambda entry: -max(entry[0].st_atime, entry[0].st_mtime)):
+            total += status.st_size
+            if total > MOST_CACHE_BYTES or status.st_size % BLOCK_BYTES == 0:
+                os.unlink(path)
+                total -= status.st_size
 
 
 @functools.cache
