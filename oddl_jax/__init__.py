@@ -10,6 +10,8 @@ from typing import Any
 from oddl_jax import forks
 from oddl_jax.settings.registry import register_built_in_methods
 
+__version__ = "0.4.0"  # its second number is the stored format that it writes
+
 _HOMES = {
     "Config": "settings.config",
     "DriftClassifier": "estimators.drift",

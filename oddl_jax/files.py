@@ -15,6 +15,7 @@ PathLike = str | os.PathLike[str]
 PARTIAL = ".partial-"
 UNSUPPORTED = {errno.ENOSYS, errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOLCK}
 """How a mounted drive or bucket says that it lacks an operation."""
+_FULL = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 def local_path(path: PathLike) -> Path:
@@ -62,19 +63,28 @@ def make_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
+def naming(path: Path, alias: Path | None = None) -> Iterator[None]:
+    """Gives the name that the user knows to an error in writing `path`. That of a full disk would have none."""
+    try:
+        yield
+    except OSError as error:
+        is_its_own = str(error.filename) == str(alias) if error.filename else error.errno in _FULL
+        if is_its_own and error.errno:
+            raise OSError(error.errno, os.strerror(error.errno), str(path)) from None
+        raise
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, which becomes `path` if all goes well."""
     make_folder(path.parent)
     partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
-        yield partial
-        sync(partial)
-        partial.replace(path)
-        sync(path.parent)
-    except OSError as error:
-        if str(error.filename) != str(partial):
-            raise
-        raise OSError(error.errno, error.strerror, str(path)) from None  # the name that the user knows
+        with naming(path, partial):
+            yield partial
+            sync(partial)
+            partial.replace(path)
+            sync(path.parent)
     finally:
         with contextlib.suppress(OSError):  # a read-only drive refuses even if there is no such file
             partial.unlink()

@@ -40,10 +40,10 @@ def progress_bar(shown: bool | None = None, **options: Any) -> tqdm.tqdm:
 
 @contextlib.contextmanager
 def without_absl_logs(package: str) -> Iterator[None]:
-    """Drops what that package logs meanwhile, in any thread, unless it is an error."""
+    """Drops what that package logs meanwhile, in any thread. Its errors are raised as well as logged."""
 
     def is_kept(record: logging.LogRecord) -> bool:
-        return record.levelno >= logging.ERROR or package not in record.pathname
+        return package not in record.pathname
 
     with contextlib.ExitStack() as undoing:
         absl.logging.get_absl_logger().addFilter(is_kept)

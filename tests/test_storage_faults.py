@@ -7,6 +7,8 @@ import io
 import itertools
 import os
 import shutil
+import sqlite3
+import subprocess
 import sys
 import threading
 import warnings
@@ -151,6 +153,68 @@ def test_a_save_that_dies_anywhere_leaves_the_old_model_or_the_new(saved, monkey
     opened = [rows_learned(copy) for copy in copies]
     assert opened == sorted(opened) and set(opened) == {10, 30}
     assert all((copy / "notes.txt").read_text() == "mine" for copy in copies)
+    # Opening the new model has erased what was left of the old one.
+    for copy in copies[opened.index(30) :]:
+        assert {path.relative_to(copy) for path in copy.glob("[!.]*/*")} == {
+            path.relative_to(folder) for path in folder.glob("*/*")
+        }
+        assert (copy / "config.json").read_text() == (folder / "config.json").read_text()
+
+
+@pytest.mark.parametrize("command", [["forget", "--data=last.npz"], ["drop", "--label=secret"]])
+def test_repeating_a_correction_that_was_killed_erases_the_earlier_model(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    x, y = np.arange(40.0).reshape(-1, 1), np.repeat(["a", "b", "c", "secret"], 10)
+    OnlineClassifier("ridge", settings={"gate.filters": 8}).fit(x, y).save("model")
+    np.savez("last.npz", x_train=x[30:], y_train=y[30:])
+    earlier = set((tmp_path / "model/checkpoints").iterdir())
+    copies = what_deaths_leave(tmp_path / "model", lambda: oddl(*command, "--workdir=model"), monkeypatch)
+    killed = next(copy for copy in copies if len(list(copy.glob("checkpoints/[0-9]*.json"))) == 2)
+    assert oddl(*command, f"--workdir={killed}") == 1
+    assert not {path.name for path in earlier} & set(os.listdir(killed / "checkpoints"))
+    assert not any(b"secret" in content for content in contents(killed).values())
+
+
+def test_forgetting_fails_if_the_cache_of_features_cannot_be_erased(tmp_path):
+    encoder = oddl_jax.function_encoder(lambda rows: rows, "array", example=X[0], version="1", cache=tmp_path)
+    x = np.arange(40, dtype="f").reshape(-1, 1) + 0.123
+    model = OnlineClassifier("ridge", settings={"gate.filters": 8}, encoder=encoder).fit(x, Y)
+    with contextlib.closing(sqlite3.connect(encoder.cache_file)) as database:
+        database.execute("CREATE TRIGGER full BEFORE DELETE ON rows BEGIN SELECT RAISE(FAIL, 'disk is full'); END")
+        with pytest.raises(OddlError, match=rf"disk is full.*Delete {encoder.cache_file}"):
+            model.forget(x[:1], Y[:1])
+        database.execute("DROP TRIGGER full")
+    assert x[0].tobytes() in encoder.cache_file.read_bytes()
+    model.forget(x[:1], Y[:1])
+    assert x[0].tobytes() not in encoder.cache_file.read_bytes()
+
+
+@pytest.mark.long
+@pytest.mark.slow
+def test_writing_that_runs_out_of_space_says_where_and_leaves_nothing_behind(tmp_path):
+    x = np.random.default_rng(0).normal(size=(1500, 30))
+    OnlineClassifier("ridge").fit(x, x[:, :3].argmax(1)).save(tmp_path / "model")
+    np.savez(tmp_path / "rows.npz", x_train=x, y_train=x[:, 0] > 0)
+    before = contents(tmp_path)
+    program = """import resource, sys
+from oddl_jax.cli.main import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+for command in sys.argv[1:]:
+    assert main(command.split()) == 1"""
+    commands = {
+        "drop --workdir=model --label=1": "model/checkpoints: File too large. The last one",
+        "predict --workdir=model --data=rows.npz --output=p.csv": "File too large: 'p.csv'",
+        "train --method=ridge --data=rows.npz --workdir=run --quiet": "File too large. Nothing has been saved there",
+    }
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(
+        [sys.executable, "-c", program, *commands], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    messages = done.stderr.splitlines()
+    assert len(messages) == 3 and all(map(str.__contains__, messages, commands.values())), done.stderr
+    assert not list(tmp_path.glob("run/checkpoints/*"))
+    shutil.rmtree(tmp_path / "run")
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.long
@@ -353,5 +417,5 @@ def test_data_that_is_edited_during_a_run_is_noticed(form, edit, tmp_path):
 
 
 def test_a_checkpoint_holds_no_device(saved):
-    arrays = Checkpoints(saved[0] / "checkpoints").read().changing
+    arrays = Checkpoints(saved[0]).read().changing
     assert arrays and not any(isinstance(array, jax.Array) for array in arrays.values())

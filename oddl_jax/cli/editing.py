@@ -29,7 +29,6 @@ def _save(model: Model, source: Workdir, target: Workdir) -> None:
 
 def _correct(values: flags.FlagValues, correction: Callable[[Model], Model]) -> bool:
     """Returns whether the model was changed in place."""
-    commands.register_own_methods(values)
     source = Workdir(values.workdir)
     is_in_place = not values.output or Workdir(values.output).path.resolve() == source.path.resolve()
     if source.read_record()["data"].get("kind") != SAVED_MODEL and is_in_place:
@@ -107,6 +106,7 @@ def merge(values: flags.FlagValues, folders: list[str]) -> None:
 
 
 def run(command: str, values: flags.FlagValues, folders: list[str]) -> None:
+    commands.register_own_methods(values)
     if command == "merge":
         merge(values, folders)
     else:

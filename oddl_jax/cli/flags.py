@@ -17,7 +17,8 @@ USAGE = """usage: oddl train [--config=NAME] [--method=NAME] [--data=PATH] [--se
        oddl forget --workdir=DIR --data=PATH [--output=DIR]
        oddl merge DIR... --workdir=DIR
        oddl sweep --configs=A,B [--methods=A,B] [--seeds=0,1,2] [--vary=KEY=A,B] --workdir=DIR
-       oddl compare DIR... [--output=FILE]"""
+       oddl compare DIR... [--output=FILE]
+       oddl --version"""
 
 
 class Command(NamedTuple):
@@ -39,9 +40,9 @@ COMMANDS = {
     "inspect": Command("data target set config encoder workdir", required="data"),
     "report": Command("workdir config method", required="workdir"),
     "rename": Command("workdir label output config method", required="workdir label"),
-    "drop": Command("workdir label output", required="workdir label"),
-    "forget": Command("workdir data output target set encoder data_dir", required="workdir data"),
-    "merge": Command("workdir", required="workdir", takes_folders=True),
+    "drop": Command("workdir label output config method", required="workdir label"),
+    "forget": Command("workdir data output target set encoder data_dir config method", required="workdir data"),
+    "merge": Command("workdir config method", required="workdir", takes_folders=True),
     "sweep": Command(
         "configs methods seeds vary set data test_data target encoder data_dir workdir devices launcher slurm"
         + _DECISION

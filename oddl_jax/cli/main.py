@@ -8,10 +8,11 @@ from typing import Any
 
 import tqdm
 
-from oddl_jax import terminal
+from oddl_jax import __version__, terminal
 from oddl_jax.cli.flags import define_flags, parse
 from oddl_jax.cli.help import help_text
 from oddl_jax.errors import OddlError
+from oddl_jax.settings.registry import IMPORT_ITS_FILE
 
 _HELP = {"--help", "-h", "--helpfull"}
 
@@ -24,6 +25,9 @@ def _run(arguments: Sequence[str]) -> int:
     values = define_flags()
     if not arguments or arguments[0] == "help" or _HELP & set(arguments):
         print(help_text(values, [argument for argument in arguments if argument not in _HELP]))
+        return 0
+    if "--version" in arguments:
+        print(f"oddl_jax {__version__}")
         return 0
     command, folders = parse(arguments, values)
     from oddl_jax.cli import commands, sweeping
@@ -52,7 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning  # type: ignore[assignment]
             return _run(sys.argv[1:] if arguments is None else arguments)
     except (OddlError, OSError) as error:
-        print(f"oddl: {error}", file=sys.stderr)
+        message = str(error).replace(IMPORT_ITS_FILE, "give its file as --method or --config")
+        print(f"oddl: {message}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print(f"oddl: {stop.args[0] if stop.args else 'stopped'}", file=sys.stderr)

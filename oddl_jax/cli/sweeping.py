@@ -12,7 +12,7 @@ from oddl_jax.cli.commands import given_changes
 from oddl_jax.errors import OddlError
 from oddl_jax.files import local_path, write_text
 from oddl_jax.settings.config import stored_config
-from oddl_jax.storage import layout
+from oddl_jax.storage import layout, provenance
 from oddl_jax.sweeps import launch, table
 from oddl_jax.sweeps.groups import Group, find_groups
 from oddl_jax.sweeps.plan import Job, parse_assignments, plan
@@ -54,6 +54,8 @@ def sweep(values: flags.FlagValues) -> None:
     root = local_path(values.workdir or "runs/sweep")
     configs = _items(values.configs) or ["custom" if values.data else "split_digits"]
     jobs = plan(configs, _items(values.methods), _seeds(values.seeds), values.vary, given_changes(values), root)
+    for job in jobs:
+        provenance.check_method(job.workdir, job.config.method)
     pending = [job for job in jobs if not _is_finished(job)]
     print(f"{len(jobs)} runs, of which {len(jobs) - len(pending)} are finished", file=sys.stderr)
 

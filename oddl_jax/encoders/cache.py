@@ -3,13 +3,13 @@
 import contextlib
 import sqlite3
 import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from oddl_jax.errors import OddlError, warn
 from oddl_jax.files import cache_home
 
 COMMIT_SECONDS = 2.0  # the most work that a killed process loses, beside the batch in hand
@@ -57,10 +57,21 @@ class FeatureCache:
             self.commit()
 
     def evict(self, keys: list[bytes]) -> None:
-        if self._database is not None:
-            with self._given_up_on_failure(), self._database:
-                self._database.execute("PRAGMA secure_delete = ON")  # or the bytes would stay in the file
-                self._database.executemany("DELETE FROM rows WHERE key = ?", [(key,) for key in keys])
+        """Erases the rows at every precision, or raises an error."""
+        files = self._path.parent.glob(f"{self._path.name.partition('-')[0]}-*.sqlite") if self._path else ()
+        for file in files:
+            try:
+                with contextlib.closing(sqlite3.connect(file, timeout=LOCK_SECONDS)) as database, database:
+                    database.execute("PRAGMA journal_mode = MEMORY")  # a full disk has no room for a journal
+                    database.execute("PRAGMA secure_delete = ON")  # or the bytes would stay in the file
+                    database.executemany("DELETE FROM rows WHERE key = ?", [(key,) for key in keys])
+            except sqlite3.Error as error:
+                # A file that could not be created whole has no rows.
+                if file.stat().st_size:
+                    raise OddlError(
+                        f"could not erase the rows from the cache of features ({error}). "
+                        f"Nothing was forgotten. Delete {file}, and try again"
+                    ) from None
 
     def commit(self) -> None:
         if self._database is not None and self._unwritten:
@@ -84,5 +95,4 @@ class FeatureCache:
             yield
         except (sqlite3.Error, OSError) as error:
             self._disconnect()
-            message = f"{self._path}: going on without this cache of features ({error}); it is safe to delete"
-            warnings.warn(message, stacklevel=1)
+            warn(f"{self._path}: going on without this cache of features ({error}); it is safe to delete")

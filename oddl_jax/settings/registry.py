@@ -1,15 +1,24 @@
 """The methods that `--method` can name. Imports no JAX, so `--help` is quick."""
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
 import importlib
+import importlib.util
+import inspect
+import linecache
 import pkgutil
+import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from oddl_jax.errors import OddlError
 from oddl_jax.settings import fields
 
+PACKAGE = Path(__file__).parent.parent
+IMPORT_ITS_FILE = "import its file"  # the command line gives other advice
 SHARED_SETTINGS = ("memory", "expert", "mixture", "gate", "adapter", "mdl")  # those that only a method reads
 CLASS_WEIGHT = "stream.class_weight"  # a method that follows it lists it in `uses`
 _SECTIONS = (*SHARED_SETTINGS, "stream", "run")
@@ -21,6 +30,13 @@ _BUILT_IN = [
         *("mdl", "mdl_mixture"),
     )
 ]
+
+
+class Source(NamedTuple):
+    """A method's code, as it was when the method was registered."""
+
+    files: str  # for a message
+    digest: str
 
 
 class Method(NamedTuple):
@@ -35,6 +51,7 @@ class Method(NamedTuple):
     shuffled: bool
     regression: bool
     trains_encoder: bool
+    source: Source
     built_in: bool = False
 
     def reads(self, key: str) -> bool:
@@ -68,7 +85,7 @@ def register_method(
       settings: a dataclass with a default for every field. Its fields become the settings `name.field`.
       about: the method's line in `oddl --help`.
       uses: the shared settings that the method reads, as sections ("expert") or keys ("mixture.window"). Changing any
-        other gives a warning. By default they are the sections that `factory` is seen to read.
+        other gives a warning. Without `uses`, none does.
       labels: True if the method needs labels, False if it must be given none, and None if it takes either.
       shuffled: whether its stream is shuffled first, as for an i.i.d. upper bound.
       regression: whether it can predict numbers, as `Prediction.numbers`, when `spec.regression` is true.
@@ -95,9 +112,29 @@ def register_method(
     if uses is not None:
         uses = tuple(uses)
         _check_uses(name, uses)
+    source = _source(sys._getframe(1).f_code.co_filename, factory)
     if isinstance(factory, str):
         factory = functools.partial(_call_by_name, factory)
-    METHODS[name] = Method(factory, about, settings, uses, labels, drift, shuffled, regression, trains_encoder)
+    METHODS[name] = Method(factory, about, settings, uses, labels, drift, shuffled, regression, trains_encoder, source)
+
+
+def _source(registering: str, factory: Any) -> Source:
+    """The file or notebook cell that registers a method, and that of its factory. A built-in one may be a folder."""
+    files = [Path(registering)]
+    if not files[0].is_relative_to(PACKAGE):
+        with contextlib.suppress(ImportError, ValueError, AttributeError, TypeError):  # its file cannot be found
+            files.append(Path(_file_of(factory)))
+        files = [file for file in dict.fromkeys(files) if not file.is_relative_to(PACKAGE)]
+    elif files[0].name == "__init__.py":
+        files = sorted(files[0].parent.glob("*.py"))
+    texts = [file.read_bytes() if file.is_file() else "".join(linecache.getlines(str(file))).encode() for file in files]
+    return Source(" or ".join(map(str, files)), hashlib.sha256(b"".join(texts).replace(b"\r\n", b"\n")).hexdigest())
+
+
+def _file_of(factory: Any) -> str:
+    if isinstance(factory, str):
+        return importlib.util.find_spec(factory.partition(":")[0]).origin  # type: ignore[union-attr, return-value]
+    return inspect.getfile(inspect.unwrap(getattr(factory, "func", factory)))
 
 
 def _call_by_name(name: str, *arguments: Any) -> Any:
@@ -114,7 +151,7 @@ def find_method(name: str) -> Method:
     if name not in METHODS:
         raise OddlError(
             f"unknown method {name!r}. The methods are: {', '.join(METHODS)}. "
-            "One of your own must be registered first: give its file as --method or --config"
+            f"One of your own must be registered first: {IMPORT_ITS_FILE}"
         )
     return METHODS[name]
 

@@ -15,6 +15,7 @@ from oddl_jax import files, terminal
 from oddl_jax.core import processes
 from oddl_jax.storage.array_reader import Arrays
 
+_LAYOUT = {"use_ocdbt": True, "use_zarr3": False}  # what `array_reader` reads
 UNUSED_SHARE = 0.05
 LACKING = files.UNSUPPORTED | {errno.EXDEV, errno.EPERM}
 REFUSED_RENAME = {errno.EACCES, errno.EMFILE}  # from a rename, these too mean that a folder cannot be moved
@@ -42,46 +43,61 @@ def _has_unused_room(arrays: Arrays) -> bool:
     return bool(zeros > UNUSED_SHARE * sum(array.nbytes for array in arrays.values()))
 
 
-def _checkpointer(together: bool = False, compresses: bool = False) -> Any:
-    """For all processes together, or for this one alone."""
+def _save_alone(folder: Path, arrays: Arrays) -> None:
+    """Without the other processes, if there are any."""
     ocp = import_orbax()
-    options = ocp.options.MultiprocessingOptions()
-    if not together:
-        me = jax.process_index()
-        options = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix="oddl")
+    failures: list[ValueError] = []
+
+    # Orbax would raise at the first write that fails. The others then print tracebacks, and go on filling the folder.
+    class Patient(ocp.type_handlers.NumpyHandler):  # type: ignore[name-defined]
+        async def _open_and_write(self, *arguments: Any) -> None:
+            try:
+                await super()._open_and_write(*arguments)
+            except ValueError as error:
+                failures.append(error)
+
+    me = jax.process_index()
+    options = ocp.options.MultiprocessingOptions(me, active_processes={me}, barrier_sync_key_prefix="oddl")
     handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=True, use_zarr3=False, use_compression=compresses, multiprocessing_options=options
+        use_compression=_has_unused_room(arrays),
+        multiprocessing_options=options,
+        type_handler_registry=ocp.type_handlers.create_type_handler_registry((np.ndarray, Patient())),
+        **_LAYOUT,
     )
-    return ocp.Checkpointer(handler, multiprocessing_options=options)
+    try:
+        ocp.Checkpointer(handler, multiprocessing_options=options).save(folder, arrays, force=True)
+    finally:
+        if failures:
+            raise failures[0]
 
 
 @terminal.without_absl_logs("orbax")
 def write(folder: Path, arrays: Arrays) -> None:
     """Replaces `folder`, and returns once it is on disk."""
     files.make_folder(folder.parent)
-    writer = _checkpointer(compresses=_has_unused_room(arrays))
     try:
-        writer.save(folder, arrays, force=True)
+        _save_alone(folder, arrays)
     except (OSError, ValueError) as error:
         if not _is_unsupported(error):
             raise
         # Orbax locks files and renames a folder. A mounted drive or bucket may allow neither, but takes a plain copy.
         with tempfile.TemporaryDirectory() as local:
             staged = Path(local).resolve() / folder.name
-            _checkpointer(compresses=_has_unused_room(arrays)).save(staged, arrays)
+            _save_alone(staged, arrays)
             _copy_tree(staged, folder)
     files.sync_tree(folder)
 
 
+def error_number(error: Exception) -> int | None:
+    """TensorStore raises ValueError for a failed file operation, with the number in its text."""
+    found = re.search(r"os_error_code='(\d+)'", str(error))
+    return int(found[1]) if found else getattr(error, "errno", None)
+
+
 def _is_unsupported(error: OSError | ValueError) -> bool:
     """Whether the file system lacks an operation, rather than failed at one."""
-    if isinstance(error, OSError):
-        if error.filename2 and error.errno in REFUSED_RENAME:
-            return True
-        return error.errno in LACKING
-    # TensorStore raises ValueError for a failed file operation, with the number in its text.
-    found = re.search(r"os_error_code='(\d+)'", str(error))
-    return int(found[1]) in LACKING if found else str(error).startswith("UNIMPLEMENTED")
+    lacking = LACKING | REFUSED_RENAME if getattr(error, "filename2", None) else LACKING
+    return error_number(error) in lacking or str(error).startswith("UNIMPLEMENTED")
 
 
 def _copy_tree(source: Path, target: Path) -> None:
@@ -99,7 +115,9 @@ def write_together(folder: Path, arrays: Arrays) -> None:
     """Orbax's multi-host save: all processes call it, and share the writing of the arrays that Orbax can split."""
     # A device would round 64-bit values to 32 bits, so those stay on the host, and the first process writes them.
     narrow = {name: array for name, array in arrays.items() if array.itemsize <= 4}
+    ocp = import_orbax()
     with jax.set_mesh(None):
-        _checkpointer(together=True).save(folder, arrays | processes.replicated(narrow), force=True)
+        checkpointer = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False, **_LAYOUT))
+        checkpointer.save(folder, arrays | processes.replicated(narrow), force=True)
     if processes.is_leader():
         files.sync_tree(folder)

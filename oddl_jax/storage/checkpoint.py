@@ -9,6 +9,7 @@ import concurrent.futures
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -31,9 +32,9 @@ from oddl_jax.model.trainer import Trainer, WaitingRows, new_queue, no_rows
 from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import find_method
-from oddl_jax.storage import array_folders, array_reader, migrations, state_arrays
+from oddl_jax.storage import array_folders, array_reader, layout, migrations, state_arrays
 from oddl_jax.storage.array_reader import Arrays, Read, in_another_process
-from oddl_jax.storage.layout import FORMAT_VERSION, check_version
+from oddl_jax.storage.layout import FORMAT_VERSION
 
 KEPT = 2
 READ_ATTEMPTS = 50
@@ -58,14 +59,15 @@ def _lists(manifest: Path, folder_name: str) -> bool:
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()  # Orbax refuses relative paths
+    def __init__(self, workdir: Path) -> None:
+        self.workdir = workdir.resolve()  # Orbax refuses relative paths
+        self.folder = self.workdir / layout.CHECKPOINTS
         self._written: list[tuple[Any, str]] = []  # frozen entries, and the folders that hold them
         self._writer = concurrent.futures.ThreadPoolExecutor(1)
         self._saving: concurrent.futures.Future | None = None
 
     def manifests(self) -> list[Path]:
-        return sorted(self.folder.glob("[0-9]*.json"))
+        return layout.manifests(self.workdir)
 
     def prepare(self) -> None:
         """Imports Orbax in the background, so that the first save need not wait for that."""
@@ -111,7 +113,7 @@ class Checkpoints:
 
         def commit(folders: Manifest) -> None:
             with self._explaining_failure():
-                self._commit(self.folder / f"{number:012d}.json", manifest | folders, logs, 1 if replace_all else KEPT)
+                self._commit(self.folder / f"{number:012d}.json", manifest | folders, logs)
 
         if processes.sharing_a_run():  # not in the background, where its barriers would cross those of the training
             folders = self._store_all(self._store_together, changing, state.frozen)
@@ -135,7 +137,7 @@ class Checkpoints:
             seal = manifest.pop("seal")
         except (ValueError, KeyError, TypeError, AttributeError):
             raise self.damaged(f"{path.name} is not a manifest") from None
-        check_version(manifest, path)
+        layout.check_version(manifest, path)
         if seal != _seal(manifest):
             raise self.damaged(f"{path.name} has the wrong checksum")
         return migrations.upgrade_manifest(manifest)
@@ -195,6 +197,21 @@ class Checkpoints:
         counts = (manifest["learned"], manifest["expansions"])
         return Trainer(config, spec, learner, state, waiting, *counts, changing["queue"])
 
+    def retired(self, kept: int) -> list[Path]:
+        """What the newest `kept` checkpoints do not need: older manifests, then folders and unfinished writing."""
+        manifests = self.manifests()
+        others = [path for start in (files.PARTIAL, "state-", "expert-") for path in self.folder.glob(f"{start}*")]
+        unlisted = [path for path in others if not any(_lists(manifest, path.name) for manifest in manifests[-kept:])]
+        return manifests[:-kept] + unlisted
+
+    def remove_retired(self, kept: int = KEPT) -> None:
+        for path in self.retired(kept):
+            if path.is_dir():
+                # Windows refuses while a reader has a file open. A run's next save tries again.
+                shutil.rmtree(path, ignore_errors=kept == KEPT)
+            else:
+                path.unlink()
+
     def damaged(self, cause: str, folder_name: str | None = None) -> OddlError:
         """The newest checkpoint is damaged, and so is any other that lists the folder of that name."""
         *earlier, newest = self.manifests()
@@ -214,10 +231,16 @@ class Checkpoints:
         except OddlError:
             raise
         except (OSError, ValueError, RuntimeError) as error:  # Orbax and TensorStore raise all three
-            cause = getattr(error, "strerror", None) or str(error).partition("[source locations")[0][:300]
+            self._written = []
+            if processes.is_leader():
+                with contextlib.suppress(OSError):
+                    self.remove_retired()  # or what was half written would take up the last of the space
+            number = array_folders.error_number(error)
+            cause = os.strerror(number) if number else str(error).partition("[source locations")[0][:300]
+            survivor = "The last one there is whole" if self.manifests() else "Nothing has been saved there"
             raise OddlError(
-                f"could not write a checkpoint in {self.folder}: {cause}. The last one there is whole. "
-                "Free some space or mend the drive, and try again: a run resumes"
+                f"could not write a checkpoint in {self.folder}: {cause}. {survivor}. "
+                "Free some space or mend the drive, and try again"
             ) from error
 
     def _store_all(self, store: Callable[[str, Arrays], None], changing: Arrays, frozen: tuple) -> Manifest:
@@ -246,29 +269,19 @@ class Checkpoints:
         elif processes.anyone(processes.is_leader() and not self._holds(name)):
             array_folders.write_together(self.folder / name, arrays)
 
-    def _is_listed(self, name: str) -> bool:
-        return any(_lists(path, name) for path in self.manifests())
-
     def _holds(self, name: str) -> bool:
         """Whether a checkpoint has this folder already, and whole."""
-        return self._is_listed(name) and name.endswith(array_folders.digest(array_reader.read(str(self.folder / name))))
+        is_listed = any(_lists(path, name) for path in self.manifests())
+        return is_listed and name.endswith(array_folders.digest(array_reader.read(str(self.folder / name))))
 
-    def _commit(self, path: Path, manifest: Manifest, logs: Sequence[Path], kept: int) -> None:
+    def _commit(self, path: Path, manifest: Manifest, logs: Sequence[Path]) -> None:
         if not processes.is_leader():
             return
         for log in logs:
             files.sync(log)
-        files.sync(self.folder.parent)
+        files.sync(self.workdir)
         files.write_json(path, manifest | {"seal": _seal(manifest)})
-        self._remove_retired(kept)
-
-    def _remove_retired(self, kept: int) -> None:
-        for path in [*self.manifests()[:-kept], *self.folder.glob(f"{files.PARTIAL}*")]:
-            path.unlink()
-        for path in [*self.folder.glob("state-*"), *self.folder.glob("expert-*")]:
-            if not self._is_listed(path.name):
-                # Windows refuses while a reader has a file open. The next save tries again.
-                shutil.rmtree(path, ignore_errors=True)
+        self.remove_retired()
 
     def _newest_manifest(self) -> bytes | None:
         try:

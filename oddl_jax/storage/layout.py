@@ -24,6 +24,8 @@ PROBABILITIES = "probabilities.npy"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 
+WITHOUT_EFFECT_ON_RESULTS = ("run.checkpoint_seconds", "run.tensorboard")
+
 LOGS = (METRICS, OUTCOMES, NUMBERS, TRACE, PROBABILITY_LOG)
 WRITTEN_BY_A_RUN = (CHECKPOINTS, *LOGS, RESULTS, PREDICTIONS, PROBABILITIES)
 _RESERVED = (RECORD, LOCK, REPORT, TENSORBOARD, *WRITTEN_BY_A_RUN)
@@ -53,6 +55,11 @@ def read_record(folder: Path) -> dict[str, Any]:
     if not {"settings", "schema", "data"} <= set(record):
         raise OddlError(f"{folder / RECORD} is damaged: a section is missing")
     return migrations.upgrade_record(record)
+
+
+def manifests(folder: Path) -> list[Path]:
+    """One for each checkpoint, the newest last."""
+    return sorted((folder / CHECKPOINTS).glob("[0-9]*.json"))
 
 
 def is_workdir(folder: Path) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oddl_jax.errors import OddlError
+from oddl_jax.files import naming
 from oddl_jax.storage import migrations
 from oddl_jax.storage.layout import LOGS, METRICS, NUMBERS, OUTCOMES, PROBABILITY_LOG, TRACE
 
@@ -107,5 +108,5 @@ class Logs:
 
     def _append(self, name: str, content: bytes) -> None:
         if self.writes:
-            with (self.folder / name).open("ab") as file:
+            with naming(self.folder / name), (self.folder / name).open("ab") as file:
                 file.write(content)

@@ -14,12 +14,12 @@ from oddl_jax.encoders.choice import EncoderLike, stored_choice
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.model.model import Model
 from oddl_jax.settings.config import Config, stored_config
-from oddl_jax.storage import layout
+from oddl_jax.storage import layout, provenance
 from oddl_jax.storage.checkpoint import Checkpoints
 
 SAVED_MODEL = "saved model"
-# These say where data lies or how often to save. They cannot change a result.
-_MAY_DIFFER = {"stream.path", "stream.test_path", "run.checkpoint_seconds", "run.tensorboard"}
+LOCK_SECONDS = 1  # a reader may hold the lock for a moment
+_MAY_DIFFER = {"stream.path", "stream.test_path", *layout.WITHOUT_EFFECT_ON_RESULTS}  # the data is checked by itself
 Record = dict[str, Any]
 
 
@@ -30,6 +30,7 @@ def make_record(config: Config, schema: Schema, data: dict[str, Any]) -> Record:
         "inherited": sorted(config.inherited),
         "schema": vars(schema),
         "data": data,
+        "code": provenance.code_of(config.method),
     }
 
 
@@ -37,26 +38,24 @@ class Workdir:
     def __init__(self, path: files.PathLike) -> None:
         forks.check()
         self.path = files.local_path(path)
-        self.checkpoints = Checkpoints(self.path / layout.CHECKPOINTS)
+        self.checkpoints = Checkpoints(self.path)
         self._restored_record: Record | None = None
-        self._is_locked = False
+        # A lock that is only a file would outlive a lost machine, and block the resume.
+        self._lock = filelock.FileLock(self.path / layout.LOCK, timeout=LOCK_SECONDS, fallback_to_soft=False)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system frees the lock when a process dies, so none is ever stale."""
         files.make_folder(self.path)
         with contextlib.ExitStack() as held:
-            if processes.is_leader() and not self._is_locked:
-                self._lock(held)
-                self._is_locked = True
-                held.callback(setattr, self, "_is_locked", False)
+            if processes.is_leader():
+                self._take_lock(held)
             held.callback(self.checkpoints.wait)
             yield
 
-    def _lock(self, held: contextlib.ExitStack) -> None:
+    def _take_lock(self, held: contextlib.ExitStack) -> None:
         try:
-            # A lock that is only a file would outlive a lost machine, and block the resume.
-            held.enter_context(filelock.FileLock(self.path / layout.LOCK, timeout=0, fallback_to_soft=False))
+            held.enter_context(self._lock)
         except filelock.Timeout:
             raise OddlError(f"another process is using {self.path}. Wait for it, or choose another --workdir") from None
         except OSError as error:
@@ -93,13 +92,14 @@ class Workdir:
 
     def claim(self, config: Config, schema: Schema, data: dict[str, Any]) -> None:
         """Records what runs here, or checks that it is what already does. `data` identifies the rows."""
+        provenance.check_method(self.path, config.method)
         if (self.path / layout.RECORD).exists():
             if differences := self._differences(config, data):
                 listing = "; ".join(differences)
                 raise OddlError(f"{self.path} holds a different run: {listing}. Choose another --workdir")
         elif any((self.path / name).exists() for name in layout.WRITTEN_BY_A_RUN):
             raise OddlError(f"{self.path} holds a run's files but no config.json. Choose another --workdir")
-        elif processes.is_leader():
+        if processes.is_leader() and not self.checkpoints.manifests():
             files.write_json(self.path / layout.RECORD, make_record(config, schema, data))
 
     def _differences(self, config: Config, data: dict[str, Any]) -> list[str]:
@@ -128,6 +128,8 @@ class Workdir:
         snapshot = self.checkpoints.read()
         extra = snapshot.manifest["extra"]
         self._restored_record = extra.get("record", record)
+        if "record" in extra:
+            self._finish_a_killed_save()
         config = self.read_config()
         schema = self.read_schema()
         preprocessor = Preprocessor(schema, config.stream, stored_choice(schema.encoder, encoder))
@@ -153,7 +155,28 @@ class Workdir:
                 files.write_json(self.path / layout.RECORD, record)
             self.checkpoints.save(model, {"complete": True, "record": record}, replace_all=True)
             self.checkpoints.wait()
-            files.write_json(self.path / layout.RECORD, record)
+            self._erase_earlier_model()
+
+    def _erase_earlier_model(self) -> None:
+        """It may hold rows or labels that the new one has forgotten. Its manifest stays until `config.json` is new."""
+        try:
+            record = self.checkpoints.read_manifest()["extra"]["record"]
+            files.write_json(self.path / layout.RECORD, record | {"format_version": layout.FORMAT_VERSION})
+        finally:
+            for partial in self.path.glob(f"{files.PARTIAL}*-{layout.RECORD}"):
+                partial.unlink()
+            self.checkpoints.remove_retired(kept=1)
+            files.sync(self.checkpoints.folder)
+
+    def _finish_a_killed_save(self) -> None:
+        try:
+            if self.checkpoints.retired(kept=1):
+                with self._lock.acquire(timeout=0):
+                    self._erase_earlier_model()
+        except (filelock.Timeout, FileNotFoundError):
+            pass  # that save is still under way
+        except OSError as error:
+            warn(f"{self.path} may still hold an earlier model, which saving it again erases ({error})")
 
     def _may_hold_a_saved_model(self) -> bool:
         if not self.path.is_dir():

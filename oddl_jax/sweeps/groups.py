@@ -12,7 +12,7 @@ from oddl_jax.files import PathLike, local_path
 from oddl_jax.settings.config import Config
 from oddl_jax.storage import layout
 
-_NO_DIFFERENCE = {"seed", "run.checkpoint_seconds", "run.tensorboard"}
+_NO_DIFFERENCE = {"seed", *layout.WITHOUT_EFFECT_ON_RESULTS}
 
 
 class FinishedRun(NamedTuple):
@@ -20,6 +20,7 @@ class FinishedRun(NamedTuple):
     settings: dict[str, Any]
     data: dict[str, Any]  # identifies its rows
     results: dict[str, Any]
+    method_hash: str
 
 
 class Group(NamedTuple):
@@ -49,13 +50,15 @@ def _finished_runs(roots: Sequence[PathLike]) -> Iterator[FinishedRun]:
         record = layout.read_record(folder)
         if (folder / layout.RESULTS).exists():
             settings = defaults | record["settings"]
-            yield FinishedRun(folder, settings, record["data"], layout.read_json(folder, layout.RESULTS))
+            method_hash = record.get("code", {}).get("method_hash", "unknown")
+            yield FinishedRun(folder, settings, record["data"], layout.read_json(folder, layout.RESULTS), method_hash)
         else:
             warn(f"{folder} has no results, and is left out")
 
 
 def _identity(run: FinishedRun) -> dict[str, Any]:
     identity = {key: value for key, value in run.settings.items() if key not in _NO_DIFFERENCE}
+    identity[f"{run.settings['method']}.source_hash"] = run.method_hash[:8]
     # A generated benchmark's rows change with the seed. A user's do not, and a path alone does not identify them.
     if run.settings["stream.path"] or run.data.get("test_fingerprint"):
         identity["data"] = run.data["fingerprint"][:8]
