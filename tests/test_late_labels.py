@@ -139,7 +139,7 @@ def test_the_short_cut_for_familiar_rows_gives_what_the_encoder_gives():
             "n": odd if index % 10 == 9 else 1.5 * index,
         }
         if model._fitted and (quick := model._fitted.familiar.encode(row)) is not None:
-            np.testing.assert_array_equal(quick, model._fitted.live.preprocessor.transform([row])[0])
+            np.testing.assert_array_equal(quick, model._fitted.preprocessor.transform([row])[0])
             taken += 1
         model.learn_one(row, index % 2)
     assert 150 < taken < 290

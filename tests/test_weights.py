@@ -108,7 +108,7 @@ def test_boosting():
 def noisy_stream(rows=900):
     random = np.random.default_rng(0)
     x = pd.DataFrame(random.normal(size=(rows, 3)), columns=list("abc"))
-    return x, x.a + 0.7 * random.normal(size=rows), random.random(rows) < 0.5
+    return x, x.a + 0.7 * random.normal(size=rows), random.random(rows) < 0.6
 
 
 @pytest.mark.parametrize(

@@ -21,9 +21,9 @@ Rows = tuple[Chunk | Mapping[Any, Any], Sequence[Any], Sequence[float]]  # a chu
 class FirstRows:
     """All rows learned, until the last review. A model that is learned again from them loses nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, are_over: bool = False) -> None:
         self.batches: list[Rows] = []
-        self.count = 0
+        self.count = REVIEW_ROWS[-1] if are_over else 0
 
     def add(self, rows: Chunk | Mapping[Any, Any], labels: Sequence[Any], weights: Sequence[float]) -> None:
         self.batches.append((rows, labels, weights))
@@ -44,6 +44,8 @@ class FirstRows:
 
     def reviewed(self, model: Model, chunk: Chunk, labels: Sequence[Any], weights: Sequence[float]) -> Model | None:
         """A model learned afresh from these rows and the new ones, if they show that `model` misreads a column."""
+        if not self.review_is_due(len(chunk)):
+            return None
         tables = [*self._chunks(), chunk]
         choice = model.preprocessor.choice
         schema = infer_table_schema(tables, model.config.stream, choice, by_position=False)
@@ -64,7 +66,7 @@ class FirstRows:
         assert fresh.monitor is not None and model.monitor is not None
         fresh.target = target
         fresh.monitor = fresh.monitor.start(x.shape[1], max(model.monitor.rows - self.count, 0))
-        fresh.learn_all(x, y, fresh.stream_copies(y, np.concatenate([some for *_, some in calls])))
+        fresh.learn_weighted(x, y, np.concatenate([some for *_, some in calls]))
         later_alerts = [alert for alert in fresh.monitor.alerts if alert["row"] >= model.monitor.rows]
         fresh.monitor.alerts = model.changes() + later_alerts
         return fresh

@@ -1,11 +1,12 @@
 """The scikit-learn interface."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -17,7 +18,6 @@ from oddl_jax.encoders.choice import EncoderLike, new_choice, with_encoder
 from oddl_jax.errors import OddlError
 from oddl_jax.estimators import decisions
 from oddl_jax.estimators.locks import lock_of
-from oddl_jax.estimators.nested_settings import EstimatorWithSettings
 from oddl_jax.files import PathLike
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.model.ineffective import warn_of_ineffective_settings
@@ -27,10 +27,11 @@ from oddl_jax.settings.config import Config
 from oddl_jax.settings.presets import changes_from, get_config, resolve_method
 from oddl_jax.storage.workdir import Workdir
 
+PREFIX = "settings__"  # the setting `gate.ridge` is the parameter `settings__gate__ridge`, or `settings__gate.ridge`
 _ACCEPTED: dict[str, Any] = {"allow_nd": True, "ensure_all_finite": "allow-nan"}
 
 
-class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
+class OnlineClassifier(ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier that learns in one pass over the rows, in the order given.
 
     It takes vectors (N, D), images (N, H, W) or (N, H, W, C), a sparse matrix, any library's data frame, or a list of
@@ -89,6 +90,39 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         tags.input_tags.three_d_array = True
         tags.input_tags.sparse = True
         return tags
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Lists the estimator's parameters.
+
+        Args:
+          deep: whether to list each entry of `settings` too, as `settings__KEY`.
+
+        Returns:
+          Each value by its name.
+        """
+        params = super().get_params(deep)
+        for key, value in self.settings.items() if deep and isinstance(self.settings, Mapping) else ():
+            params[PREFIX + key] = params[PREFIX + key.replace(".", "__")] = value
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes parameters. A changed setting takes effect at the next `fit`.
+
+        Args:
+          **params: new values by name. `settings__KEY` changes one setting, in a copy of the `settings` dict.
+
+        Returns:
+          This estimator.
+        """
+        nested = {name: params.pop(name) for name in list(params) if name.startswith(PREFIX)}
+        super().set_params(**params)
+        if nested:
+            before = self.settings or {}
+            entries = [(name.removeprefix(PREFIX).replace("__", "."), value) for name, value in nested.items()]
+            # `get_params` gives a setting under two names, and the one that was left as it was must not win.
+            changes = {key: value for key, value in entries if key not in before or before[key] is not value}
+            self.settings = {**before, **changes}
+        return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Discards anything learned before, and learns the rows in one pass.
@@ -240,12 +274,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
     def _as_it_stands(self) -> Self:
         """A shallow copy, which learning in another thread cannot change."""
         check_is_fitted(self)
-        return self._shallow_copy()
-
-    def _shallow_copy(self) -> Self:
-        copied = object.__new__(type(self))
-        copied.__dict__ = vars(self).copy()
-        return copied
+        return copy.copy(self)
 
     def _checked(self, X: Any) -> Any:
         X = as_rows(X)
@@ -255,8 +284,10 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
 
     def _learn(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> Self:
         with lock_of(self):
-            later = self._shallow_copy()
-            later._learn_in_place(X, y, declared, weights, restart or not hasattr(self, "model_"), restart)
+            later = copy.copy(self)
+            later._learn_in_place(X, y, declared, weights, restart or not hasattr(self, "model_"))
+            if restart and isinstance(self.class_weight, Mapping):  # refuses a mistyped label
+                compute_class_weight(dict(self.class_weight), classes=later.classes_, y=later.classes_)
             self.__dict__ = later.__dict__  # one assignment, so that no thread or interruption meets half of a change
         return self
 
@@ -272,9 +303,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
             self.__dict__ = later.__dict__
         return self
 
-    def _learn_in_place(
-        self, X: Any, y: Any, declared: Any, weights: Any, restart: bool, are_all_classes: bool
-    ) -> None:
+    def _learn_in_place(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> None:
         if restart:
             self._config()  # a setting that is wrong explains more than the rows that it makes unreadable
         as_labels(y)
@@ -288,8 +317,6 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         check_classification_targets(y)
         known = [] if restart else [self.classes_]
         self.classes_ = unique_labels(y, *known, *([] if declared is None else [np.asarray(as_rows(declared))]))
-        if are_all_classes and isinstance(self.class_weight, Mapping):
-            compute_class_weight(dict(self.class_weight), classes=self.classes_, y=y)  # refuses a mistyped label
         model = self._new_model(X) if restart else self.model_
         self.model_ = model.learn(X, y, sample_weight=self._weights(y, weights))
         if not self.model_.labels:
@@ -299,7 +326,7 @@ class OnlineClassifier(ClassifierMixin, EstimatorWithSettings):
         if not isinstance(self.class_weight, Mapping):
             return sample_weight
         by_class = checked_weights([self.class_weight.get(label, 1) for label in y.tolist()], len(y))
-        return by_class * checked_weights(1 if sample_weight is None else sample_weight, len(y))
+        return by_class * checked_weights(sample_weight, len(y))
 
     def _config(self) -> Config:
         if not isinstance(self.random_state, int | np.integer):

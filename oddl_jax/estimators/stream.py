@@ -1,8 +1,9 @@
 """What the two river estimators share: named features that may change, and labels that may come late."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,6 @@ import pandas as pd
 from oddl_jax import forks
 from oddl_jax.changes.monitor import Alert
 from oddl_jax.data.preprocessing import growth, label_columns
-from oddl_jax.data.preprocessing.familiar_rows import FamiliarRows
 from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.preprocessor import infer_table_schema
 from oddl_jax.data.readers import chunks
@@ -35,15 +35,6 @@ Row = Mapping[Any, Any]
 _OF_THE_RUN = ("name", "method", "stream.path", "stream.dataset", "stream.target", "stream.encoder", "stream.task")
 
 
-class _Fitted(NamedTuple):
-    live: RowByRow
-    familiar: FamiliarRows
-
-
-def _fitted(live: RowByRow) -> _Fitted:
-    return _Fitted(live, FamiliarRows(live.preprocessor.table))
-
-
 def _is_number(label: Any) -> bool:
     return not is_missing(label) and to_number(label, Notation()) is not None
 
@@ -59,12 +50,12 @@ class StreamEstimator:
         self.method = method
         self.settings = settings
         self.encoder = encoder
-        self._fitted: _Fitted | None = None
-        self._first_rows: FirstRows | None = FirstRows()  # None for a model that was loaded
+        self._fitted: RowByRow | None = None
+        self._first_rows = FirstRows()
 
     def __getstate__(self) -> dict[str, Any]:
         with lock_of(self):
-            return vars(self) | {"_fitted": self._fitted and _fitted(self._fitted.live.snapshot())}
+            return vars(self) | {"_fitted": self._fitted and self._fitted.snapshot()}
 
     @property
     def changes(self) -> list[Alert]:
@@ -75,7 +66,7 @@ class StreamEstimator:
         Rows are numbered as they are first predicted or learned.
         """
         with lock_of(self):
-            return self._fitted.live.changes() if self._fitted else []
+            return self._fitted.changes() if self._fitted else []
 
     def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
         """Learns one row. Its label may arrive any time after the row was predicted.
@@ -87,7 +78,8 @@ class StreamEstimator:
           w: how much it counts, relative to the stream's first rows. It is still one row in time.
         """
         with lock_of(self):
-            if not self._learn_known(x, y, w):
+            is_plain_weight = isinstance(w, int | float) and 0 < w < math.inf
+            if not (is_plain_weight and self._learn_known(x, y, w)):
                 self._learn(chunks.from_record(x), as_labels([y]), w)
 
     def learn_many(self, X: Any, y: Any, w: Any = None) -> None:
@@ -99,7 +91,7 @@ class StreamEstimator:
           w: a weight for each row, or one for all, as in `learn_one`. Weights that sum to 1 are scaled to average 1.
         """
         with lock_of(self):
-            self._learn(chunks.from_rows(as_rows(X)), as_labels(y), 1 if w is None else w)
+            self._learn(chunks.from_rows(as_rows(X)), as_labels(y), w)
 
     def save(self, path: PathLike) -> None:
         """Saves the estimator as a folder that `load`, `oddl predict` and `--continue_from` can open.
@@ -113,7 +105,7 @@ class StreamEstimator:
         with lock_of(self):
             if self._fitted is None:
                 raise OddlError("nothing has been learned yet")
-            Workdir(path).save_model(*self._to_save(self._fitted.live.model()))
+            Workdir(path).save_model(*self._to_save(self._fitted.model()))
 
     @classmethod
     def load(cls, path: PathLike, *, encoder: EncoderLike | None = None) -> Self:
@@ -140,8 +132,8 @@ class StreamEstimator:
         encoder = encoder or model.config.stream.encoder or None
         changes = changes_from(with_encoder(get_config("drift"), encoder), model.config, _OF_THE_RUN + decisions.KEYS)
         estimator = cls(model.config.method, changes or None, encoder)
-        estimator._first_rows = None
-        estimator._fitted = _Fitted(forks.deferred(lambda: RowByRow(model)), FamiliarRows(model.preprocessor.table))
+        estimator._first_rows = FirstRows(are_over=True)
+        estimator._fitted = forks.deferred(lambda: RowByRow(model))
         estimator._restore(model, folder.read_record()["data"])
         return estimator
 
@@ -155,10 +147,9 @@ class StreamEstimator:
     def _answer_one(self, x: Row) -> tuple[Any, np.ndarray | None]:
         """The model's labels and its outputs, which are None if nothing has been learned."""
         with lock_of(self):
-            if self._fitted is None:
+            if (live := self._fitted) is None:
                 return (), None
-            live, familiar = self._fitted
-            row = familiar.encode(x)
+            row = live.familiar.encode(x)
             if row is None:
                 row = live.preprocessor.encode(chunks.from_record(x), extend=False)[0]
             return live.target.labels, live.predict_one(row)
@@ -169,34 +160,26 @@ class StreamEstimator:
         chunk = chunks.from_rows(X)
         index = X.index if isinstance(X, pd.DataFrame | pd.Series) else pd.RangeIndex(len(chunk))
         with lock_of(self):
-            if self._fitted is None or not len(chunk):
+            if (live := self._fitted) is None or not len(chunk):
                 return index, (), None
-            live = self._fitted.live
             return index, live.target.labels, live.predict_many(live.preprocessor.encode(chunk, extend=False))
 
     def _learn_known(self, x: Row, y: Any, w: float) -> bool:
         """Learns the row in place if the model has room for all of it, and says whether it did."""
-        if self._fitted is None or (self._first_rows and self._first_rows.review_is_due(1)):
+        live = self._fitted
+        if live is None or not live.is_stepped or self._first_rows.review_is_due(1):
             return False
-        live, familiar = self._fitted
-        label = live.target.familiar(y)
-        if label is None or not live.is_stepped:
+        if (label := live.target.familiar(y)) is None:
             return False
-        if w != 1 and not (live.is_weighted and checked_weights(w, 1).item()):
-            return False
-        row = familiar.encode(x)
+        row = live.familiar.encode(x)
         if row is None:
             chunk = chunks.from_record(x)
             if growth.widened(live.preprocessor.table, chunk, live.preprocessor.settings, rows_before=1):
                 return False
             row = live.preprocessor.encode(chunk, extend=True)[0]
-            familiar.note(x, row)
-        if live.is_weighted:
-            live.learn_weighted(row, label, w)
-        else:
-            live.learn_one(row, label)
-        if self._first_rows and self._first_rows.batches:
-            self._first_rows.add(dict(x), [y], [w])
+            live.familiar.note(x, row)
+        live.learn_one(row, label, w)
+        self._first_rows.add(dict(x), [y], [w])
         return True
 
     def _learn(self, chunk: Chunk, labels: Any, weights: Any) -> None:
@@ -205,7 +188,7 @@ class StreamEstimator:
         if not weights.all():
             chosen = np.flatnonzero(weights)
             chunk, labels, weights = chunks.take_rows(chunk, chosen.tolist()), labels[chosen], weights[chosen]
-        known = self._fitted.live.target.labels if self._fitted else []
+        known = self._fitted.target.labels if self._fitted else []
         if known and all(map(is_missing, known)) and any(map(_is_number, labels)):
             # So `NA` and the like were no classes after all, and no labelled row has been learned.
             fresh = type(self)(self.method, self.settings, self.encoder)
@@ -214,21 +197,18 @@ class StreamEstimator:
             return
         labels = self._with_none_for_no_label(labels, known)
         if any(label is not None for label in labels):
-            self._fitted = _fitted(self._after(chunk, labels, weights))
-            if self._first_rows:
-                self._first_rows.add(chunk, labels, weights)
+            self._fitted = self._after(chunk, labels, weights)
+            self._first_rows.add(chunk, labels, weights)
         elif labels and self._fitted:
-            for row in self._fitted.live.preprocessor.encode(chunk, extend=False):
-                self._fitted.live.see_unlabelled(row)
+            for row in self._fitted.preprocessor.encode(chunk, extend=False):
+                self._fitted.see_unlabelled(row)
 
     def _after(self, chunk: Chunk, labels: list[Any], weights: Any) -> RowByRow:
-        live = self._fitted.live if self._fitted else RowByRow(self._new_model(chunk))
+        live = self._fitted if self._fitted else RowByRow(self._new_model(chunk))
         model = live.model()
-        is_due = self._first_rows and self._first_rows.review_is_due(len(chunk))
-        if is_due and self._first_rows and (relearned := self._first_rows.reviewed(model, chunk, labels, weights)):
+        if relearned := self._first_rows.reviewed(model, chunk, labels, weights):
             return RowByRow(relearned)
-        model, rows, numbers = model.prepared(chunk, np.array(labels, object), new_columns=True)
-        return live.after(model, rows, numbers, model.stream_copies(numbers, weights))
+        return live.after(*model.prepared(chunk, np.array(labels, object), new_columns=True), weights)
 
     def _with_none_for_no_label(self, labels: list[Any], known: Sequence[Any]) -> list[Any]:
         if not any(map(is_missing, labels)):

@@ -75,21 +75,15 @@ class Model(Pipeline):
           A new model. This one is not modified, so it can go on predicting meanwhile, and survives an interruption.
         """
         y = as_labels(y)
-        given = checked_weights(1 if sample_weight is None else sample_weight, len(y))
+        given = checked_weights(sample_weight, len(y))
         chosen = np.arange(len(y))[chosen][given[chosen] > 0]
         weights = given[chosen]
         model, rows, labels = self.prepared(x, y, chosen)
         if self.config.stream.is_prequential:
-            model.learn_all(rows, labels, model.stream_copies(labels, in_place_of_shares(weights)))
-            return model
-        if sample_weight is not None:
+            weights = in_place_of_shares(weights)
+        elif sample_weight is not None:
             repeats = self.trainer.learner.weighted_step is None
             model.weighting = self.weighting.with_unit(weights, self.trainer.samples_seen, repeats)
-            if repeats:
-                model.weighting, copies = model.weighting.copies(weights, labels)
-                model.trainer.make_room(labels)
-                model.learn_all(rows.repeat(copies, 0), labels.repeat(copies))
-                return model
             weights = model.weighting.counts(weights)
         model.learn_weighted(rows, labels, weights)
         if self.trainer.learner.updating and "predictor" in vars(self) and rows.shape[1:] == self.trainer.spec.shape:
@@ -155,9 +149,8 @@ class Model(Pipeline):
             dataclasses.replace(self.preprocessor, choice=choice.evicting()).transform(x)
         check_lengths(rows, y)
         target, labels = self.target.extended(y)
-        counts = (
-            np.ones(len(y)) if sample_weight is None else self.weighting.counts(checked_weights(sample_weight, len(y)))
-        )
+        weights = checked_weights(sample_weight, len(y))
+        counts = weights if sample_weight is None else self.weighting.counts(weights)
         return self.forget_rows(rows, labels, target.labels, counts)
 
     def predict(self, x: Any) -> np.ndarray:

@@ -11,7 +11,7 @@ from oddl_jax import forks
 from oddl_jax.changes.monitor import Alert, Monitor
 from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.learner import Learner, Prediction
-from oddl_jax.core.spec import Spec, has_label
+from oddl_jax.core.spec import Spec
 from oddl_jax.data.preprocessing.centring import Origins
 from oddl_jax.data.preprocessing.frames import as_rows
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY
@@ -28,6 +28,8 @@ from oddl_jax.model.targets import Classes, Target, target_of
 from oddl_jax.model.trainer import Progress, Trainer
 from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
+
+MOST_SUMMED = 1_000_000
 
 
 def check_lengths(rows: Sized, labels: Sized) -> None:
@@ -117,26 +119,8 @@ class Pipeline:
         target, labels = self.target.extended(y[chosen])
         return self.continued(preprocessor, target), rows[chosen], labels
 
-    def stream_copies(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray | None:
-        """Takes in the positive weights of a drift stream's next rows. Gives their copies, or None for one of each."""
-        is_labelled = has_label(labels)
-        if not is_labelled.any() or ((weights == 1).all() and not self.weighting.unit):
-            return None
-        copies = np.ones(len(labels), np.int32)
-        classes = labels if self.target.labels else np.zeros(len(labels), int)
-        self.weighting, copies[is_labelled] = self.weighting.copies_in_stream(
-            weights[is_labelled], classes[is_labelled], self.trainer.samples_seen
-        )
-        return None if (copies == 1).all() else copies
-
-    def learn_all(self, rows: np.ndarray, labels: np.ndarray, copies: np.ndarray | None = None) -> None:
-        collections.deque(self.learn_rows(rows, labels, copies), maxlen=0)
-
     def learn_rows(self, rows: np.ndarray, labels: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:
-        """Learns encoded rows in place. At each yield the model is consistent, and can be saved or predict.
-
-        `copies` are from `stream_copies`.
-        """
+        """Learns encoded rows in place. At each yield the model is consistent, and can be saved or predict."""
         self.origins = self.origins.after(rows, labels)
         if self.origins.target_shift:
             labels = labels - self.origins.target_shift
@@ -152,13 +136,23 @@ class Pipeline:
             vars(self).pop("predictor", None)
 
     def learn_weighted(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
-        """Learns encoded rows in place, by the learner's `weighted_step`. Each counts as `weights` rows."""
-        if (weights == 1).all():
-            self.learn_all(rows, labels)
+        """Learns encoded rows in place. Each counts as `weights` rows, or on a drift stream relative to the first."""
+        copies = None
+        if self.config.stream.is_prequential:
+            self.weighting, copies = self.weighting.copies_in_stream(weights, labels, self.trainer.samples_seen)
+        elif self.trainer.learner.weighted_step is None:
+            self.weighting, repeats = self.weighting.copies(weights, labels)
+            if not repeats.all():  # a class may have no copy at all
+                self.trainer.make_room(labels)
+            rows, labels = rows.repeat(repeats, 0), labels.repeat(repeats)
+        elif (weights != 1).any():
+            if weights.max() > MOST_SUMMED:
+                raise OddlError(f"a weight makes one row count as {weights.max():g}, and the limit is {MOST_SUMMED:,}")
+            self.origins = self.origins.after(rows, labels)
+            vars(self).pop("predictor", None)
+            self.trainer.learn_weighted(self.weighted_rows(rows, labels, weights))
             return
-        self.origins = self.origins.after(rows, labels)
-        vars(self).pop("predictor", None)
-        self.trainer.learn_weighted(self.weighted_rows(rows, labels, weights))
+        collections.deque(self.learn_rows(rows, labels, copies), maxlen=0)
 
     def weighted_rows(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> WeightedRows:
         """Those encoded rows that have a class and a weight, as the learner takes them."""

@@ -10,10 +10,11 @@ import numpy as np
 from oddl_jax import forks
 from oddl_jax.changes.monitor import Monitor
 from oddl_jax.core.spec import has_label
-from oddl_jax.data.preprocessing.centring import Origins
+from oddl_jax.data.preprocessing.familiar_rows import FamiliarRows
 from oddl_jax.model.model import Model
 from oddl_jax.model.pending import PendingLabels
-from oddl_jax.model.row_stepper import KeptPrediction, RowStepper, can_step
+from oddl_jax.model.row_stepper import KeptPrediction, RowStepper
+from oddl_jax.model.trainer import Trainer
 
 PREDICTED_AT_ONCE = 50
 WATCHED_AT_ONCE = 500  # rows
@@ -27,16 +28,8 @@ class _Watched(NamedTuple):
     outcomes: list[tuple[np.ndarray, Any, Any, int]]
 
 
-class _Centring(NamedTuple):
-    """Origins, and what need not be worked out from them for every row."""
-
-    origins: Origins
-    unsettled: np.ndarray
-    is_needed: bool
-
-
-def _centring(origins: Origins) -> _Centring:
-    return _Centring(origins, origins.unsettled, origins.has_moved or bool(origins.feature_shifts.any()))
+def can_step(trainer: Trainer) -> bool:
+    return trainer.learner.forecasting is not None and trainer.batch_size == 1
 
 
 class RowByRow:
@@ -51,13 +44,12 @@ class RowByRow:
         self.preprocessor = model.preprocessor
         self.target = model.target
         self.is_stepped = can_step(model.trainer)
-        self.is_weighted = bool(model.weighting.unit)
-        self._model = model
+        self.familiar = FamiliarRows(model.preprocessor.table)
+        self._model = dataclasses.replace(model) if self.is_stepped else model  # its origins and weighting change
         self._pending = PendingLabels() if pending is None else pending
         self._stepper = RowStepper(model.trainer) if self.is_stepped else None
         self._watched = _Watched(model.monitor, [], [])
         self._target_shift = model.origins.target_shift
-        self._centring = _centring(model.origins)
         self._unsettled_values = b""  # the last ones met. A constant feature repeats them in every row
 
     def __reduce__(self) -> tuple:
@@ -73,9 +65,7 @@ class RowByRow:
         """The model as it is now."""
         if self._stepper is None:
             return self._model
-        return dataclasses.replace(
-            self._model, origins=self._centring.origins, trainer=self._stepper.trainer(), monitor=self._tell_monitor()
-        )
+        return dataclasses.replace(self._model, trainer=self._stepper.trainer(), monitor=self._tell_monitor())
 
     def changes(self) -> list[dict[str, Any]]:
         return dataclasses.replace(self._model, monitor=self._tell_monitor()).changes()
@@ -84,7 +74,7 @@ class RowByRow:
         """Probabilities, with room for classes to come; or a number and its interval."""
         if self._stepper is None:
             return np.asarray(self._model.predict_rows(row[None], 1).outputs[0], float)
-        x = self._centred(row)
+        x = self._model.origins.centre(row)
         kept = self._stepper.predict(x)
         if self._pending.add(row.tobytes(), kept):
             self._see_inputs(x)
@@ -97,19 +87,24 @@ class RowByRow:
             centred = (answers - self._target_shift).astype(np.float32)
             for row, answer, record in zip(rows, centred, prediction.record, strict=True):
                 self._pending.add(row.tobytes(), KeptPrediction(answer.copy(), record.copy()), may_repeat=True)
-            self._watched.inputs.extend(self._centring.origins.centre(rows))
+            self._watched.inputs.extend(self._model.origins.centre(rows))
             self._tell_monitor()
         return answers
 
-    def learn_one(self, row: np.ndarray, y: Any, copies: int = 1) -> None:
+    def learn_one(self, row: np.ndarray, y: Any, weight: float) -> None:
         """For a stepped learner. y is a number, or the number of a class that it has room for."""
         assert self._stepper is not None
-        origins, unsettled, _ = self._centring
+        model = self._model
+        unsettled = model.origins.unsettled
         if len(unsettled) and (values := row[unsettled]).tobytes() != self._unsettled_values:
-            if origins.is_new(values, unsettled).any():
-                self._centring = _centring(origins.after(row[None], np.array([y])))
+            if model.origins.is_new(values, unsettled).any():
+                model.origins = model.origins.after(row[None], np.array([y]))
             self._unsettled_values = values.tobytes()
-        x = self._centred(row)
+        copies = None
+        if weight != 1 or model.weighting.unit:
+            as_arrays = np.array([weight], float), np.array([y])
+            model.weighting, copies = model.weighting.copies_in_stream(*as_arrays, self._stepper.learned)
+        x = model.origins.centre(row)
         kept = self._pending.take(row.tobytes())
         if kept is None:
             kept = self._stepper.predict(x)
@@ -124,35 +119,25 @@ class RowByRow:
         if len(outcomes) >= WATCHED_AT_ONCE:
             self._tell_monitor()
 
-    def learn_weighted(self, row: np.ndarray, y: Any, weight: float) -> None:
-        """`learn_one`, for a model that has been given weights before."""
-        model = dataclasses.replace(self._model)
-        copies = model.stream_copies(np.array([y]), np.array([weight]))
-        self.learn_one(row, y, 1 if copies is None else copies.item())
-        self._model = model
-
     def see_unlabelled(self, row: np.ndarray) -> None:
         if self.is_stepped and row.tobytes() not in self._pending:
-            self._see_inputs(self._centred(row))
+            self._see_inputs(self._model.origins.centre(row))
 
-    def after(self, model: Model, rows: np.ndarray, labels: np.ndarray, copies: np.ndarray | None) -> "RowByRow":
-        """A successor that has learned these rows. All four come from `Model.prepared` and `stream_copies`."""
+    def after(self, model: Model, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> "RowByRow":
+        """A successor that has learned these rows. The first three come from `Model.prepared`."""
         is_awaited = len(self._pending) and any(row.tobytes() in self._pending for row in rows)
         if not self.is_stepped or not (is_awaited or len(rows) == 1):
-            model.learn_all(rows, labels, copies)
+            model.learn_weighted(rows, labels, weights)
             return RowByRow(model, self._pending)
         model.origins = model.origins.after(rows, labels)
         model.trainer.make_room(labels)
         later = RowByRow(model, self._pending)
         for place, row in enumerate(rows):
             if has_label(labels[place]):
-                later.learn_one(row, labels[place].item(), 1 if copies is None else copies[place])
+                later.learn_one(row, labels[place].item(), weights[place])
             else:
                 later.see_unlabelled(row)
         return later
-
-    def _centred(self, row: np.ndarray) -> np.ndarray:
-        return self._centring.origins.centre(row) if self._centring.is_needed else row.astype(np.float32)
 
     def _see_inputs(self, x: np.ndarray) -> None:
         self._watched.inputs.append(x)

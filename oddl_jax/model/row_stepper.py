@@ -1,6 +1,7 @@
 """A forecasting learner, one row at a time, in one compiled call a row."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from jax import Array
 from oddl_jax.core import loop
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.learner import Learner
+from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import devices, trees
 from oddl_jax.model.trainer import Trainer
@@ -38,42 +40,30 @@ def _words(array: Any) -> Any:
     return array.ravel().astype(np.uint32) if array.dtype == bool else array.ravel().view(np.uint32)
 
 
-def _write_all(target: Array, pieces: list[Array]) -> Array:
-    start = 0
-    for piece in pieces:
-        target = jax.lax.dynamic_update_slice(target, piece, (start,))
-        start += len(piece)
-    return target
-
-
 class _Layout:
-    """What a call is compiled for. Equal learners share their compiled code."""
+    """What a call is compiled for."""
 
-    def __init__(self, trainer: Trainer) -> None:
-        self.learner: Learner = trainer.learner
-        self.spec = trainer.spec
-        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), trainer.state.live)
-        self.shapes, self.structure = jax.tree.flatten(shapes)
-        one_row = jax.ShapeDtypeStruct((1, *self.spec.shape), self.spec.dtype)
-        self.record_shape = jax.eval_shape(self.learner.predict, shapes, one_row).record.shape[1:]
-        self.record_start = 1 + (3 if self.spec.regression else self.spec.num_classes)
+    def __init__(self, learner: Learner, spec: Spec) -> None:
+        self.learner = learner
+        self.spec = spec
+        live = jax.eval_shape(learner.init, jax.random.PRNGKey(0)).live
+        self.shapes, self.structure = jax.tree.flatten(live)
+        one_row = jax.ShapeDtypeStruct((1, *spec.shape), spec.dtype)
+        self.record_shape = jax.eval_shape(learner.predict, live, one_row).record.shape[1:]
+        self.record_start = 1 + (3 if spec.regression else spec.num_classes)
 
-    def __hash__(self) -> int:
-        return id(self.learner)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Layout) and other.learner is self.learner
-
-    def pack(self, live: Any) -> _Packed:
+    def pack(self, live: Any, joined: Array | None = None) -> _Packed:
+        """Under jit it writes into `joined`, since a concatenation would be fused into a slow loop."""
         leaves = jax.tree.leaves(live)
-        small = [_words(np.asarray(leaf)) for leaf in leaves if leaf.size <= LARGEST_JOINED]
-        return _Packed(jax.device_put(np.concatenate(small)), [leaf for leaf in leaves if leaf.size > LARGEST_JOINED])
-
-    def repack(self, live: Any, joined: Array) -> _Packed:
-        """`pack` under jit, where a concatenation would be fused into a slow loop."""
-        leaves = jax.tree.leaves(live)
-        small = [_words(leaf) for leaf in leaves if leaf.size <= LARGEST_JOINED]
-        return _Packed(_write_all(joined, small), [leaf for leaf in leaves if leaf.size > LARGEST_JOINED])
+        small = [leaf for leaf in leaves if leaf.size <= LARGEST_JOINED]
+        large = [leaf for leaf in leaves if leaf.size > LARGEST_JOINED]
+        if joined is None:
+            return _Packed(jax.device_put(np.concatenate([_words(np.asarray(leaf)) for leaf in small])), large)
+        start = 0
+        for leaf in small:
+            joined = jax.lax.dynamic_update_slice(joined, _words(leaf), (start,))
+            start += leaf.size
+        return _Packed(joined, large)
 
     def unpack(self, packed: _Packed) -> Any:
         large = iter(packed.large)
@@ -111,14 +101,11 @@ def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array, copies
 
     reply = jnp.zeros(layout.record_start + record.size)
     live, reply = jax.lax.fori_loop(1 - has_row[0].astype(int), 2, one_turn, (layout.unpack(packed), reply))
-    return layout.repack(live, packed.joined), reply
+    return layout.pack(live, packed.joined), reply
 
 
+_layout_of = functools.lru_cache(maxsize=8)(_Layout)  # so that equal learners share their compiled code
 _call = devices.jit_as_one_kernel(_learn_then_predict)
-
-
-def can_step(trainer: Trainer) -> bool:
-    return trainer.learner.forecasting is not None and trainer.batch_size == 1
 
 
 class RowStepper:
@@ -129,23 +116,27 @@ class RowStepper:
     """
 
     def __init__(self, trainer: Trainer) -> None:
-        self._layout = _Layout(trainer)
-        self._base: tuple[Trainer, list[tuple[np.ndarray, float, np.ndarray, int]]] = trainer, []
+        self._layout = _layout_of(trainer.learner, trainer.spec)
+        self._base: tuple[Trainer, list[tuple[np.ndarray, float, np.ndarray, Any]]] = trainer, []
         self._current: tuple[_Packed, int] | None = None  # a state, and how many of those rows it has learned
         spec = trainer.spec
         self._message = np.zeros(2 + 2 * spec.size + math.prod(self._layout.record_shape), np.float32)
         cuts = np.cumsum([2, spec.size, spec.size])
         self._header, self._learned_x, self._x, self._record = np.split(self._message, cuts)
 
+    @property
+    def learned(self) -> int:
+        return self._base[0].learned + len(self._base[1])
+
     def predict(self, x: np.ndarray) -> KeptPrediction:
         self._x[:] = x
-        reply = self._exchange()
+        _, reply = self._exchange()
         if not math.isfinite(reply[1]):
-            raise OddlError(f"the prediction is not finite after row {self._base[0].learned + len(self._base[1]):,}")
+            raise OddlError(f"the prediction is not finite after row {self.learned:,}")
         start = self._layout.record_start
         return KeptPrediction(reply[1:start], reply[start:].reshape(self._layout.record_shape))
 
-    def learn(self, x: np.ndarray, y: float, record: np.ndarray, copies: int) -> None:
+    def learn(self, x: np.ndarray, y: float, record: np.ndarray, copies: np.ndarray | None) -> None:
         shape = self._layout.record_shape
         if record.shape != shape:  # there is room for more classes by now
             record = np.pad(record, [(0, new - old) for old, new in zip(record.shape, shape, strict=True)])
@@ -157,34 +148,31 @@ class RowStepper:
         """A trainer that has learned every row so far."""
         trainer, rows = self._base
         if rows:
-            self._exchange()
-            assert self._current is not None
-            packed, _ = self._current
+            packed, _ = self._exchange()
             self._current = None
             state = trainer.state._replace(live=jax.device_put(self._live(packed)))
-            self._base = dataclasses.replace(trainer.copy(), state=state, learned=trainer.learned + len(rows)), []
+            self._base = dataclasses.replace(trainer.copy(), state=state, learned=self.learned), []
         return self._base[0]
 
-    def _exchange(self) -> np.ndarray:
+    def _exchange(self) -> tuple[_Packed, np.ndarray]:
         """Learns the rows that wait, then predicts."""
         trainer, rows = self._base
         packed, learned = self._current or (self._layout.pack(trees.rebuilt(trainer.state.live)), 0)
         self._current = None
         while True:
             self._header[0] = has_row = learned < len(rows)
-            copies = 1
+            copies = None  # for one, which is quicker to compile and to run
             if has_row:
                 self._learned_x[:], self._header[1], self._record[:], copies = rows[learned]
                 learned += 1
-            unless_one = None if copies == 1 else np.array([copies], np.int32)  # copies take longer to compile
-            packed, on_device = _call(self._layout, packed, self._message, unless_one)
+            packed, on_device = _call(self._layout, packed, self._message, copies)
             reply = np.array(on_device)  # waits for the call, after which the message may change
             if reply[0] and has_row:
                 state, _ = loop.grow(trainer.learner, trainer.state._replace(live=self._live(packed)))
                 packed = self._layout.pack(state.live)
             elif learned == len(rows):
                 self._current = packed, learned
-                return reply
+                return packed, reply
 
     def _live(self, packed: _Packed) -> Any:
         return self._layout.unpack(packed._replace(joined=np.array(packed.joined)))

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from oddl_jax.core.spec import has_label
 from oddl_jax.data.preprocessing.frames import as_column
 from oddl_jax.errors import OddlError, warn
 
-MOST_SUMMED = 1_000_000
 MOST_COPIES = 100
 HEAVY = 10  # weights whose median is above this are not meant as copies
 LEAST_HEAVY_ROWS = 10
@@ -18,9 +18,9 @@ USUAL_SHARE = 0.9  # of those. The heavier ones may be outliers
 
 
 def checked_weights(weights: Any, rows: int) -> np.ndarray:
-    """(rows,) from one weight for each row, or one for all."""
+    """(rows,) from one weight for each row, one for all, or None."""
     try:
-        values = np.asarray(as_column(weights), float)
+        values = np.asarray(1 if weights is None else as_column(weights), float)
     except (TypeError, ValueError):
         raise OddlError("sample weights must be numbers") from None
     if values.shape not in ((), (rows,)):
@@ -59,21 +59,13 @@ class Weighting(NamedTuple):
         return self._replace(unit=float(unit))
 
     def counts(self, weights: np.ndarray) -> np.ndarray:
-        """How many rows each counts as in a sum."""
-        unit = self.unit or 1.0
-        if weights.max(initial=0) > MOST_SUMMED * unit:
-            raise OddlError(
-                f"a sample weight of {weights.max():g} is more than {MOST_SUMMED:,} times {unit:g}, which counts as "
-                "one row in this model. Scale the weights"
-            )
-        return weights / unit
+        """How many rows each counts as."""
+        return weights / (self.unit or 1.0)
 
-    def copies(self, weights: np.ndarray, classes: np.ndarray) -> tuple[Self, np.ndarray]:
-        """How often to learn each row. A fraction is carried to the next row of its class."""
-        return self._rounded(weights / self.unit, classes)
-
-    def copies_in_stream(self, weights: np.ndarray, classes: np.ndarray, rows_before: int) -> tuple[Self, np.ndarray]:
-        """`copies` for rows that may come singly. The unit is the mean of the first weights so far."""
+    def copies_in_stream(self, weights: np.ndarray, labels: np.ndarray, rows_before: int) -> tuple[Self, Any]:
+        """`copies`, or None for one of each, for rows that may come singly. The unit follows the first weights."""
+        if not len(weights) or (not self.unit and (weights == 1).all()):
+            return self, None
         first = list(self.first) or [1.0] * min(rows_before, FIRST_WEIGHTS)
         rows_so_far = len(first) + 1 + np.arange(len(weights))
         units = np.full(len(weights), self.unit or 1.0)
@@ -82,13 +74,16 @@ class Weighting(NamedTuple):
             units[row:] = np.minimum(first, first[int(USUAL_SHARE * (len(first) - 1))]).mean()
         # So that the second row of a stream cannot fill its memory.
         counts = np.minimum(weights / units, rows_so_far)
-        return self._replace(unit=float(units[-1]), first=first)._rounded(counts, classes)
+        later, copies = self._replace(unit=float(units[-1]), first=first).copies(counts, labels)
+        return later, None if (copies == 1).all() else copies
 
-    def _rounded(self, counts: np.ndarray, classes: np.ndarray) -> tuple[Self, np.ndarray]:
+    def copies(self, counts: np.ndarray, labels: np.ndarray) -> tuple[Self, np.ndarray]:
+        """How often to learn each row. A fraction is carried to the next row of its class."""
         if counts.max(initial=0) > MOST_COPIES + 0.5:
             warn(f"this method learns a row at most {MOST_COPIES} times, so heavier rows count as that many")
         owed = dict(self.owed)
         copies = []
+        classes = labels if labels.dtype.kind == "i" else has_label(labels)  # the numbers of a regression are one class
         for number, count in zip(map(str, classes), np.minimum(counts, MOST_COPIES).tolist(), strict=True):
             due = owed.get(number, 0.0) + count
             copies.append(int(due + 0.5))

@@ -1,6 +1,8 @@
 """Subtracting an origin from numbers that lie far from zero, before float32 can round their variation away."""
 
-from typing import Any, NamedTuple, Self
+import dataclasses
+import functools
+from typing import Any, Self
 
 import numpy as np
 
@@ -50,7 +52,8 @@ def _moved_origin(values: np.ndarray, constant: float, origin: float) -> float:
     return float(median - (constant - origin + np.copysign(gap, median - constant)))
 
 
-class Origins(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Origins:
     """Each is chosen from the first values that are learned, and is NaN until then.
 
     A constant says little about the values to come: it may be a code for "unknown", or the zero of an idle meter. So
@@ -69,22 +72,24 @@ class Origins(NamedTuple):
     @classmethod
     def start(cls, size: int, regression: bool = False, fixed: Any = slice(0)) -> Self:
         """For `size` features. Those at the index `fixed` have the origin 0 for good."""
-        features, constants, constant_origins, latest = np.full((4, size), np.nan)
-        features[fixed] = 0
-        return cls(features, constants, constant_origins, latest, np.nan if regression else 0.0)
+        table = np.full((4, size), np.nan)
+        table[0, fixed] = 0
+        return cls.from_array(np.append(table, np.nan if regression else 0.0))
 
     def to_array(self) -> np.ndarray:
-        return np.append(self[:-1], self.target)
+        return np.append([self.features, self.constants, self.constant_origins, self.latest], self.target)
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> Self:
-        return cls._make([*array[:-1].reshape(4, -1), float(array[-1])])
+        features, constants, constant_origins, latest = array[:-1].reshape(4, -1)
+        return cls(features, constants, constant_origins, latest, float(array[-1]))
 
     def with_features(self, blank: np.ndarray) -> Self:
         """With more features. `blank` is what they were in the earlier rows: 0 or NaN."""
-        return type(self)._make([*(np.append(array, blank) for array in self[:-1]), self.target])
+        table = np.hstack([self.to_array()[:-1].reshape(4, -1), [blank] * 4])
+        return self.from_array(np.append(table, self.target))
 
-    @property
+    @functools.cached_property
     def unsettled(self) -> np.ndarray:
         """The indices of the features whose origins may still change."""
         return np.flatnonzero(np.isnan(self.features) | ~np.isnan(self.latest))
@@ -96,14 +101,14 @@ class Origins(NamedTuple):
     def after(self, x: np.ndarray, y: np.ndarray) -> Self:
         """The origins once the rows x (N, D) and the numbers y (N,) have been learned."""
         target = _origins_of(y[:, None]).item() if np.isnan(self.target) else self.target
-        origins = type(self)._make([*map(np.copy, self[:-1]), target])
+        origins = self.from_array(np.append(self.to_array()[:-1], target))
         if (is_blank := np.isnan(self.features)).any():
             origins._choose_first(x if is_blank.all() else x[:, is_blank], is_blank)
         if len(columns := origins.unsettled):
             is_new = origins.is_new(x[:, columns], columns)
             for place in np.flatnonzero(is_new.any(0)):
                 origins._review(x[is_new[:, place], columns[place]].astype(float), columns[place])
-        return origins
+        return dataclasses.replace(origins)  # without what was cached while its arrays changed
 
     def _choose_first(self, x: np.ndarray, columns: np.ndarray) -> None:
         low = np.fmin.reduce(x, 0, initial=np.nan)
@@ -119,11 +124,11 @@ class Origins(NamedTuple):
         self.constants[column] = constant if has_moved else np.nan
         self.latest[column] = values[0] if has_moved and len(values) == 1 else np.nan
 
-    @property
+    @functools.cached_property
     def has_moved(self) -> bool:
         return bool((np.abs(self.features - self.constant_origins) > 0).any())
 
-    @property
+    @functools.cached_property
     def feature_shifts(self) -> np.ndarray:
         return np.where(np.isnan(self.features), 0.0, self.features)
 
