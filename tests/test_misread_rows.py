@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import oddl
+from helpers import oddl, results
 from PIL import Image
 from test_custom_data import read as read_folder
 from test_tables import CLEAN, EXPECTED, read, stream_of, written
@@ -73,6 +73,15 @@ def test_every_row_gets_a_prediction(name, content, kept, bits_model, tmp_path):
     flags = [f"--workdir={bits_model}", f"--data={tmp_path / name}", f"--output={tmp_path}/out.csv", "--keep=0"]
     assert oddl("predict", *flags) == 0
     assert pd.read_csv(tmp_path / "out.csv", dtype=str, keep_default_na=False)["0"].tolist() == kept
+
+
+def test_a_test_row_without_a_label_keeps_its_place_among_the_predictions(tmp_path):
+    BITS.assign(label=BITS[0]).drop(columns=1).to_csv(tmp_path / "train.csv", index=False)
+    written(tmp_path, "0,label\n1,1\n0,\n1,\n0,0\n", "test.csv")
+    flags = [f"--data={tmp_path}/train.csv", f"--test_data={tmp_path}/test.csv", f"--workdir={tmp_path}/run"]
+    assert oddl("train", *flags, *RIDGE) == 0
+    assert np.load(tmp_path / "run/predictions.npy").tolist() == [1, 0, 1, 0]
+    assert results(tmp_path / "run")["accuracy"] == 100
 
 
 def photos(root, *folders):

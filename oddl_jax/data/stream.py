@@ -89,6 +89,7 @@ class Stream:
     examples: Examples | None = None  # the same rows, from a source that can read them in any order
     domains: np.ndarray | None = None  # each row's domain, as a user's source names it
     test_domains: np.ndarray | None = None
+    whole_test: Examples | None = None  # every test row, if some have no label and so are not in `test`
     was_edited: Callable[[], bool] = lambda: False  # whether its files have changed since it was opened
 
 

@@ -107,8 +107,7 @@ class ResNetModel(ImageModel):
         mean, deviation = pixel_moments(preprocessing)
         super().__init__(files, ResNet(layout, mean, deviation), layout.blocks[-1].convolutions[-1].features)
 
-    @functools.cached_property
-    def variables(self) -> Parameters:
+    def _read_variables(self) -> Parameters:
         weights = Weights(self._files, "resnet")
         stem = _folded(weights, "embedder.embedder")
         parameters = {"stem": stem | {"kernel": stem["kernel"].reshape(7, 7, 3, -1)}}

@@ -161,8 +161,7 @@ class TextModel(PretrainedModel):
         except Exception as error:  # `tokenizers` raises a bare Exception
             raise OddlError(f"{self._files.name}: its tokenizer.json cannot be read ({error})") from None
 
-    @functools.cached_property
-    def variables(self) -> Parameters:
+    def _read_variables(self) -> Parameters:
         architecture = self._architecture
         weights = Weights(self._files, architecture.prefix)
         positions = weights["embeddings.position_embeddings.weight"][self._first_position :]

@@ -1,6 +1,5 @@
 """ViT and DINOv2: one Flax module, what their files declare, and their weights."""
 
-import functools
 import math
 from typing import Any
 
@@ -93,8 +92,7 @@ class VisionModel(ImageModel):
         module = VisionTransformer(layout, int(config["patch_size"]), mean, deviation, with_mean_patch=is_dinov2)
         super().__init__(files, module, layout.width * (2 if is_dinov2 else 1))
 
-    @functools.cached_property
-    def variables(self) -> Parameters:
+    def _read_variables(self) -> Parameters:
         weights = Weights(self._files, self._architecture)
         kernel = weights["embeddings.patch_embeddings.projection.weight"]  # (width, 3, patch, patch)
         grid = [side // self.module.patch for side in self.framing.crop]

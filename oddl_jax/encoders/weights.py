@@ -1,6 +1,6 @@
 """From the tensors of a PyTorch checkpoint to the parameters of our modules, which are loaded on first use."""
 
-import functools
+import abc
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -67,20 +67,27 @@ class Weights:
         return {"params": jax.tree.map_with_path(place, expected, parameters)}
 
 
-class PretrainedModel:
-    """A network, with the files that have its weights. A subclass gives `variables`, which reads them."""
+class PretrainedModel(abc.ABC):
+    """A network, with the files that have its weights."""
 
     prompt = ""
     has_options = False  # see `sentence_settings.read`
-    variables: "functools.cached_property[Parameters]"
 
     def __init__(self, files: ModelFiles, module: Any, size: int, static_argnums: tuple[int, ...] = ()) -> None:
         self._files = files
         self.module = module
         self.size = size
         self._apply = jax.jit(module.apply, static_argnums=static_argnums)
+        self._variables: Parameters = {}
+
+    @abc.abstractmethod
+    def _read_variables(self) -> Parameters: ...
+
+    @property
+    def variables(self) -> Parameters:
+        with _LOADING:
+            self._variables = self._variables or self._read_variables()
+        return self._variables
 
     def run(self, *inputs: Any) -> np.ndarray:
-        with _LOADING:
-            variables = self.variables
-        return np.asarray(self._apply(variables, *inputs))[:, : self.size]
+        return np.asarray(self._apply(self.variables, *inputs))[:, : self.size]

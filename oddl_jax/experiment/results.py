@@ -11,6 +11,7 @@ import numpy as np
 from oddl_jax.changes.monitor import Alert
 from oddl_jax.core import processes
 from oddl_jax.core.spec import has_label
+from oddl_jax.data.stream import TestSet
 from oddl_jax.errors import warn
 from oddl_jax.evaluation import anytime, rare_events, scoring
 from oddl_jax.experiment.outcomes import Outcomes
@@ -65,6 +66,10 @@ def _test_scores(run: Run, predictor: Predictor) -> Results:
         labels = run.stream.schema.labels
         scores, predicted, probabilities = scoring.score_classifier(predictor, test, labels, run.decision)
         scores |= rare_events.score_test_set(test.y, predicted, probabilities, labels, run.decision)
+        if whole := run.stream.whole_test:  # rows without a label are not scored, but have their place in the files
+            zeros = np.zeros_like(whole.y)
+            rows = TestSet(lambda places: run.model.origins.centre(whole.take(places)), zeros, zeros, has_tasks=False)
+            _, predicted, probabilities = scoring.score_classifier(predictor, rows, labels, run.decision)
         _write_predictions(run, [predicted], len(predicted))
         _write_probabilities(run, np.array_split(probabilities, 1 + probabilities.size // 2**20), len(predicted))
     if run.config.run.evaluations:

@@ -181,12 +181,13 @@ def with_test_table(
     if not len(scored):
         raise OddlError(f"{table.path}: no row has a label, so none can be scored")
     if unlabelled := len(rows.y) - len(scored):
-        warn(f"{table.path}: {unlabelled:,} rows have no label, and are left out of the test")
+        warn(f"{table.path}: {unlabelled:,} rows have no label, so they are predicted but not scored")
     domains = table.domains()[scored] if table.has(table.settings.domain) else None
     remarks = stream.remarks + rows.encode_texts(len(rows.y))
-    test = spooled(rows.read(0, len(rows.y)), len(rows.y), stream.spec.shape).subset(scored)
+    whole = spooled(rows.read(0, len(rows.y)), len(rows.y), stream.spec.shape)
+    test = whole.subset(scored)
     y = np.where(test.y < max(len(stream.schema.labels), 1), test.y, np.int32(-1))
     test_set = TestSet(test.take, y if rows.target else None, y, has_tasks=False)
-    return dataclasses.replace(
-        stream, test=test_set, test_domains=domains, test_fingerprint=rows.fingerprint, remarks=remarks
-    )
+    stream = dataclasses.replace(stream, test=test_set, test_domains=domains, test_fingerprint=rows.fingerprint)
+    is_in_file_order = settings.order != "permuted"
+    return dataclasses.replace(stream, whole_test=whole if unlabelled and is_in_file_order else None, remarks=remarks)
