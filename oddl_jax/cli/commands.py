@@ -1,8 +1,7 @@
 """What each command on one run does with its flags."""
 
-import atexit
-import gc
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
@@ -10,24 +9,28 @@ from absl import flags
 from oddl_jax.errors import OddlError
 from oddl_jax.files import local_path
 from oddl_jax.report.summary import summary_rows
-from oddl_jax.settings.config import Config, as_given
+from oddl_jax.settings.config import Config, StreamSettings, as_given
 from oddl_jax.settings.presets import get_config, load_method, resolve_method, with_changes
 from oddl_jax.storage import layout
 from oddl_jax.sweeps.plan import parse_assignments
 
+SHORTHANDS = {
+    "data": "stream.path",
+    "test_data": "stream.test_path",
+    **{name: f"stream.{name}" for name in ("target", "encoder")},
+    **{name: f"decision.{name}" for name in ("positive", "threshold", "alert_budget")},
+}
+
 
 def given_changes(values: flags.FlagValues) -> dict[str, Any]:
     """The settings that `--set` and its shorthands state."""
-    shorthands = {
-        "stream.path": values.data,
-        "stream.test_path": values.test_data,
-        "stream.target": values.target,
-        "stream.encoder": values.encoder,
-        "decision.positive": values.positive,
-        "decision.threshold": values.threshold,
-        "decision.alert_budget": values.alert_budget,
-    }
-    return parse_assignments(values.set, "--set") | {key: text for key, text in shorthands.items() if text is not None}
+    shorthands = {key: values[flag].value for flag, key in SHORTHANDS.items() if values[flag].present}
+    return parse_assignments(values.set, "--set") | shorthands
+
+
+def items(listings: Sequence[str]) -> list[str]:
+    """The distinct entries of a repeatable flag whose values are separated by commas."""
+    return list(dict.fromkeys(entry.strip() for listing in listings for entry in listing.split(",") if entry.strip()))
 
 
 def register_own_methods(values: flags.FlagValues) -> None:
@@ -40,9 +43,6 @@ def register_own_methods(values: flags.FlagValues) -> None:
 
 def start_jax(coordinator: str | None = None) -> None:
     """Settings of the whole process, which the library must leave to its caller."""
-    # Importing and tracing make many lasting objects. Searching them for garbage adds a second to a run.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     import jax
 
     from oddl_jax.core import processes
@@ -53,21 +53,23 @@ def start_jax(coordinator: str | None = None) -> None:
     jax.devices()  # no command forks, so a model need not be read by another process
 
 
+def prepare_to_open(values: flags.FlagValues) -> None:
+    register_own_methods(values)
+    start_jax()
+
+
 def continued_config(earlier_run: str) -> Config:
     """The earlier run's settings, for rows in file order."""
     from oddl_jax.storage.workdir import Workdir
 
     earlier = Workdir(earlier_run).read_config()
     order = "drift" if earlier.stream.is_prequential else "file"
-    of_its_rows = {
-        "stream.path": "",
-        "stream.test_path": "",
-        "stream.sheet": "",
-        "stream.domain": "",
-        "stream.fraction": 1.0,
-        "stream.validation": 0.0,
-    }
+    of_its_rows = stream_defaults("path", "test_path", "sheet", "domain", "fraction", "validation")
     return as_given(earlier.override(of_its_rows | {"stream.order": order}))
+
+
+def stream_defaults(*names: str) -> dict[str, Any]:
+    return {f"stream.{name}": getattr(StreamSettings, name) for name in names}
 
 
 def _training_config(values: flags.FlagValues) -> Config:
@@ -102,15 +104,12 @@ def train(values: flags.FlagValues) -> None:
 
 def predict(values: flags.FlagValues) -> None:
     output = layout.output_path(values.output)
-    register_own_methods(values)
-    start_jax()
-    from oddl_jax.cli.predictions import Request, write_predictions
+    prepare_to_open(values)
+    from oddl_jax.cli.predictions import write_predictions
     from oddl_jax.core import processes
 
-    keep = [name.strip() for listing in values.keep for name in listing.split(",") if name.strip()]
-    request = Request(keep, values.probabilities, values.false_alarms)
     with processes.all_devices(values.shard):
-        rows = write_predictions(local_path(values.workdir), given_changes(values), output, values.data_dir, request)
+        rows = write_predictions(values, output)
     print(f"{rows:,} predictions: {values.output}")
 
 
@@ -129,8 +128,7 @@ def inspect(values: flags.FlagValues) -> None:
 
 
 def report(values: flags.FlagValues) -> None:
-    register_own_methods(values)
-    start_jax()
+    prepare_to_open(values)
     from oddl_jax.report.page import write_report
 
     print(f"report: {write_report(values.workdir)}")

@@ -29,6 +29,7 @@ def _save(model: Model, source: Workdir, target: Workdir) -> None:
 
 def _correct(values: flags.FlagValues, correction: Callable[[Model], Model]) -> bool:
     """Returns whether the model was changed in place."""
+    commands.prepare_to_open(values)
     source = Workdir(values.workdir)
     is_in_place = not values.output or Workdir(values.output).path.resolve() == source.path.resolve()
     if source.read_record()["data"].get("kind") != SAVED_MODEL and is_in_place:
@@ -95,7 +96,8 @@ def forget(values: flags.FlagValues) -> None:
         print(f"{values.workdir} is unchanged, and still holds these rows. To erase them, delete it")
 
 
-def merge(values: flags.FlagValues, folders: list[str]) -> None:
+def merge(values: flags.FlagValues, *folders: str) -> None:
+    commands.prepare_to_open(values)
     inputs = [Workdir(folder) for folder in folders]
     target = Workdir(values.workdir)
     if len(inputs) < 2:
@@ -103,11 +105,3 @@ def merge(values: flags.FlagValues, folders: list[str]) -> None:
     if len({folder.path.resolve() for folder in [*inputs, target]}) <= len(inputs):
         raise OddlError("oddl merge needs each folder once, and a --workdir that is none of them")
     _save(merge_models([folder.restore()[0] for folder in inputs]), inputs[0], target)
-
-
-def run(command: str, values: flags.FlagValues, folders: list[str]) -> None:
-    commands.register_own_methods(values)
-    if command == "merge":
-        merge(values, folders)
-    else:
-        {"rename": rename, "drop": drop, "forget": forget}[command](values)

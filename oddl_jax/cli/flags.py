@@ -22,32 +22,27 @@ USAGE = """usage: oddl train [--config=NAME] [--method=NAME] [--data=PATH] [--se
 
 
 class Command(NamedTuple):
+    module: str  # of `cli`, which has a function of the command's name
     flags: str
     required: str = ""
     takes_folders: bool = False
 
 
+_METHOD = " config method"
+_RUN = " set data_dir workdir data test_data target encoder"
 _DECISION = " positive threshold alert_budget"
+_PREDICTING = "workdir data output data_dir set shard encoder keep probabilities false_alarms" + _METHOD + _DECISION
 COMMANDS = {
-    "train": Command(
-        "config method seed set data_dir workdir data test_data target encoder continue_from shard coordinator quiet "
-        "workers ray" + _DECISION
-    ),
-    "predict": Command(
-        "workdir data output data_dir config method set shard encoder keep probabilities false_alarms" + _DECISION,
-        required="workdir data output",
-    ),
-    "inspect": Command("data target set config encoder workdir", required="data"),
-    "report": Command("workdir config method", required="workdir"),
-    "rename": Command("workdir label output config method", required="workdir label"),
-    "drop": Command("workdir label output config method", required="workdir label"),
-    "forget": Command("workdir data output target set encoder data_dir config method", required="workdir data"),
-    "merge": Command("workdir config method", required="workdir", takes_folders=True),
-    "sweep": Command(
-        "configs methods seeds vary set data test_data target encoder data_dir workdir devices launcher slurm"
-        + _DECISION
-    ),
-    "compare": Command("workdir output", takes_folders=True),
+    "train": Command("commands", "seed continue_from shard coordinator quiet workers ray" + _METHOD + _RUN + _DECISION),
+    "predict": Command("commands", _PREDICTING, required="workdir data output"),
+    "inspect": Command("commands", "data target set config encoder workdir", required="data"),
+    "report": Command("commands", "workdir" + _METHOD, required="workdir"),
+    "rename": Command("editing", "workdir label output" + _METHOD, required="workdir label"),
+    "drop": Command("editing", "workdir label output" + _METHOD, required="workdir label"),
+    "forget": Command("editing", "workdir data output target set encoder data_dir" + _METHOD, required="workdir data"),
+    "merge": Command("editing", "workdir" + _METHOD, required="workdir", takes_folders=True),
+    "sweep": Command("sweeping", "configs methods seeds vary devices launcher slurm" + _RUN + _DECISION),
+    "compare": Command("sweeping", "workdir output", takes_folders=True),
 }
 _PATHS = ("config", "data_dir", "workdir", "data", "test_data", "encoder", "continue_from", "output")
 _SINGLE = {
@@ -66,6 +61,15 @@ _SINGLE = {
     "output": "the file that predict or compare (.csv, .md, .tex, .html) writes, or a corrected model's folder",
     "coordinator": "with --shard, join other processes: HOST:PORT, or auto",
     "ray": "the Ray cluster for --workers: HOST:PORT, ray://HOST:PORT, or auto (default: this machine)",
+    "seed": "the random seed (default: 0)",
+    "workers": "Ray workers that share the encoding and learning",
+    "false_alarms": "predict: add is_novel, true for this share of familiar rows",
+}
+_PARSERS = {"seed": flags.IntegerParser(), "workers": flags.IntegerParser(), "false_alarms": flags.FloatParser()}
+_SWITCHES = {
+    "shard": "spread the work over all devices",
+    "probabilities": "predict: add a column for each class",
+    "quiet": "print only the summary",
 }
 _REPEATABLE = {
     "set": "dotted.key=value; repeatable",
@@ -83,30 +87,21 @@ _REPEATABLE = {
 class _SingleFlag(flags.Flag):
     """Keeps every value that it is given, where absl keeps the last alone."""
 
-    def __init__(self, name: str, text: str, parser: flags.ArgumentParser) -> None:
-        super().__init__(parser, flags.ArgumentSerializer(), name, None, text)
-        self.given: list[str] = []
+    given: tuple[str, ...] = ()
 
     def parse(self, argument: str | None) -> None:
         super().parse(argument)
-        self.given.append(str(argument))
+        self.given += (str(argument),)
 
 
 def define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, text in _SINGLE.items():
-        values[name] = _SingleFlag(name, text, flags.ArgumentParser())
-    values["seed"] = _SingleFlag("seed", "the random seed (default: 0)", flags.IntegerParser())
-    values["workers"] = _SingleFlag(
-        "workers", "Ray workers that share the encoding and learning", flags.IntegerParser()
-    )
-    flags.DEFINE_boolean("shard", False, "spread the work over all devices", flag_values=values)
-    flags.DEFINE_boolean("probabilities", False, "predict: add a column for each class", flag_values=values)
-    flags.DEFINE_float(
-        "false_alarms", None, "predict: add is_novel, true for this share of familiar rows", flag_values=values
-    )
-    flags.DEFINE_boolean("quiet", False, "print only the summary", flag_values=values)
+        parser = _PARSERS.get(name, flags.ArgumentParser())
+        values[name] = _SingleFlag(parser, flags.ArgumentSerializer(), name, None, text)
+    for name, text in _SWITCHES.items():
+        flags.DEFINE_boolean(name, False, text, flag_values=values)
     for name, text in _REPEATABLE.items():
         flags.DEFINE_multi_string(name, [], text, flag_values=values)
     flags.DEFINE_enum("launcher", "local", ["local", "slurm"], "sweep: local or slurm", flag_values=values)

@@ -4,13 +4,14 @@ import csv
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from absl import flags
 
-from oddl_jax.core.learner import Prediction
+from oddl_jax.cli import commands
 from oddl_jax.data import sources
 from oddl_jax.data.readers.cells import is_null
 from oddl_jax.errors import OddlError
@@ -19,7 +20,6 @@ from oddl_jax.model.decision import Decision
 from oddl_jax.model.model import Model
 from oddl_jax.model.novelty import novelty_of
 from oddl_jax.model.targets import Classes, Columns
-from oddl_jax.settings.config import StreamSettings
 from oddl_jax.spreadsheets import as_text
 from oddl_jax.storage.workdir import load
 
@@ -28,49 +28,48 @@ READING_SETTINGS = ("decimal", "sheet", "date_order", "encoding", "header", "quo
 _LIMITS = ("decision.threshold", "decision.alert_budget")
 
 
-class Request(NamedTuple):
-    """The optional columns."""
-
-    keep: Sequence[str] = ()  # copied from the input
-    probabilities: bool = False  # one for each class
-    false_alarms: float | None = None  # `is_novel`, at this rate
-
-
-def write_predictions(
-    workdir: Path, changes: dict[str, Any], output: Path, data_dir: str | None, request: Request
-) -> int:
-    """Returns the number of rows. `changes` say where the rows are and how they are written."""
+def write_predictions(values: flags.FlagValues, output: Path) -> int:
+    """Returns the number of rows."""
+    changes = commands.given_changes(values)
     usable = [f"stream.{name}" for name in (*READING_SETTINGS, "ignore")]
     if unusable := set(changes) - {"stream.path", "stream.encoder", "decision.positive", *_LIMITS, *usable}:
         raise OddlError(f"oddl predict can set only {', '.join(usable)}, not {', '.join(sorted(unusable))}")
     if output.resolve() == Path(changes["stream.path"]).resolve():
         raise OddlError("--output would overwrite --data")
-    model = load(workdir, encoder=changes.get("stream.encoder"))
+    model = load(values.workdir, encoder=changes.get("stream.encoder"))
     config = model.config
-    if request.probabilities and not model.labels:
+    if values.probabilities and not model.labels:
         raise OddlError("--probabilities needs classes, and this model has none")
     # The schema has already settled what the columns are, and whether there are labels.
     settled = ("categorical", "numeric", "text", "dates", "labelled")
-    afresh = {f"stream.{name}": getattr(StreamSettings(), name) for name in (*READING_SETTINGS[:2], *settled)}
+    afresh = commands.stream_defaults(*READING_SETTINGS[:2], *settled)
     ignored = f"{config.stream.ignore},{changes.get('stream.ignore', '')}"
     settings = config.override(afresh | changes | {"stream.ignore": ignored}).stream
     # A threshold or a budget that is given replaces both of the run's.
     limits = dict.fromkeys(_LIMITS, 0.0) if changes.keys() & _LIMITS else {}
     is_stored = "decision.positive" not in changes
     decision = Decision.of(config.override(limits | changes).decision, model.labels, may_come_later=is_stored)
-    threshold = None if request.false_alarms is None else model.novelty_threshold(request.false_alarms)
-    choice = model.preprocessor.choice
+    threshold = None if values.false_alarms is None else model.novelty_threshold(values.false_alarms)
+    data_dir = sources.resolve_data_dir(values.data_dir)
 
     def inputs() -> Iterator[tuple[np.ndarray, Columns]]:
-        return sources.read_inputs(settings, sources.resolve_data_dir(data_dir), model.schema, request.keep, choice)
+        return sources.read_inputs(
+            settings, data_dir, model.schema, commands.items(values.keep), model.preprocessor.choice
+        )
 
     if decision.budget:  # it is shared by the whole file, which takes a pass of its own
         decision = decision.for_rows(np.concatenate([_positive_probability(model, x, decision) for x, _ in inputs()]))
 
     def columns(x: np.ndarray, kept: Columns) -> Columns:
         prediction = model.predict_rows(x)
-        answers = model.target.columns(prediction, request.probabilities, decision)
-        return _joined(kept, answers | _novelty_columns(prediction, threshold))
+        answers = model.target.columns(prediction, values.probabilities, decision)
+        if (novelty := novelty_of(prediction)) is not None:
+            answers["novelty"] = novelty.round(4).tolist()
+            if threshold is not None:
+                answers["is_novel"] = (novelty > threshold).tolist()
+        if clashing := sorted(kept.keys() & answers.keys()):
+            raise OddlError(f"--keep: the output has a column {clashing[0]!r} of its own. Rename the one in the data")
+        return kept | answers
 
     write = _write_parquet if output.suffix.lower() in (".parquet", ".pq") else _write_csv
     with replacing(output) as partial:
@@ -82,24 +81,6 @@ def _positive_probability(model: Model, x: np.ndarray, decision: Decision) -> np
     return model.target.probabilities(model.predict_rows(x).probabilities.astype(float))[:, decision.positive].copy()
 
 
-def _novelty_columns(prediction: Prediction, threshold: float | None) -> Columns:
-    novelty = novelty_of(prediction)
-    if novelty is None:
-        return {}
-    columns: Columns = {"novelty": novelty.round(4).tolist()}
-    return columns if threshold is None else columns | {"is_novel": (novelty > threshold).tolist()}
-
-
-def _joined(kept: Columns, predicted: Columns) -> Columns:
-    if clashing := sorted(kept.keys() & predicted.keys()):
-        raise OddlError(f"--keep: the output has a column {clashing[0]!r} of its own. Rename the one in the data")
-    return kept | predicted
-
-
-def _cell(value: Any) -> Any:
-    return "" if is_null(value) else as_text(value)
-
-
 def _write_csv(path: Path, batches: Iterable[Columns]) -> int:
     rows = 0
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -107,7 +88,10 @@ def _write_csv(path: Path, batches: Iterable[Columns]) -> int:
         for columns in batches:
             if not rows:
                 writer.writerow(map(as_text, columns))
-            writer.writerows(map(_cell, row) for row in zip(*columns.values(), strict=True))
+            writer.writerows(
+                ["" if is_null(value) else as_text(value) for value in row]
+                for row in zip(*columns.values(), strict=True)
+            )
             rows += len(columns["prediction"])
     return rows
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from absl import flags
 
-from oddl_jax.cli.commands import given_changes
+from oddl_jax.cli.commands import given_changes, items
 from oddl_jax.errors import OddlError
 from oddl_jax.files import local_path, write_text
 from oddl_jax.settings.config import stored_config
@@ -18,15 +18,13 @@ from oddl_jax.sweeps.groups import Group, find_groups
 from oddl_jax.sweeps.plan import Job, parse_assignments, plan
 
 
-def _items(listings: Sequence[str]) -> list[str]:
-    """The distinct entries of a repeatable flag whose values are separated by commas."""
-    entries = (entry.strip() for listing in listings for entry in listing.split(","))
-    return list(dict.fromkeys(os.path.expanduser(entry) for entry in entries if entry))
+def _names_or_files(listings: Sequence[str]) -> list[str]:
+    return list(map(os.path.expanduser, items(listings)))
 
 
 def _seeds(listings: Sequence[str]) -> list[int]:
     try:
-        return [int(seed) for seed in _items(listings)] or [0]
+        return [int(seed) for seed in items(listings)] or [0]
     except ValueError:
         raise OddlError(f"--seeds takes whole numbers separated by commas, not {','.join(listings)!r}") from None
 
@@ -52,8 +50,9 @@ def sweep(values: flags.FlagValues) -> None:
     if values.devices and values.launcher != "local":
         raise OddlError("--devices is for this machine. On Slurm, ask for a GPU with --slurm=gpus-per-node=1")
     root = local_path(values.workdir or "runs/sweep")
-    configs = _items(values.configs) or ["custom" if values.data else "split_digits"]
-    jobs = plan(configs, _items(values.methods), _seeds(values.seeds), values.vary, given_changes(values), root)
+    configs = _names_or_files(values.configs) or ["custom" if values.data else "split_digits"]
+    methods = _names_or_files(values.methods)
+    jobs = plan(configs, methods, _seeds(values.seeds), values.vary, given_changes(values), root)
     for job in jobs:
         provenance.check_method(job.workdir, job.config.method)
     pending = [job for job in jobs if not _is_finished(job)]
@@ -81,13 +80,13 @@ def _as_page(groups: Sequence[Group]) -> str:
 _FORMS = {".csv": table.as_csv, ".md": table.as_markdown, ".tex": table.as_latex, ".html": _as_page}
 
 
-def compare(folders: Sequence[str], output: str | None) -> None:
+def compare(values: flags.FlagValues, *folders: str) -> None:
     if not folders:
         raise OddlError("oddl compare needs one or more folders of runs")
-    if output is None:
+    if values.output is None:
         print(table.as_markdown(find_groups(folders)), end="")
         return
-    path = layout.output_path(output)
+    path = layout.output_path(values.output)
     if path.suffix.lower() not in _FORMS:
         raise OddlError(f"--output must end in one of {', '.join(_FORMS)}, which picks the form")
     write_text(path, _FORMS[path.suffix.lower()](find_groups(folders)))

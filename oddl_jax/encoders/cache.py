@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from oddl_jax.errors import OddlError, warn
-from oddl_jax.files import cache_home
 
 COMMIT_SECONDS = 2.0  # the most work that a killed process loses, beside the batch in hand
 LOCK_SECONDS = 60.0
@@ -20,10 +19,6 @@ STORED_TYPE = np.dtype("<f4")
 class Entry(NamedTuple):
     features: np.ndarray  # (F,)
     truncated: bool
-
-
-def default_folder() -> Path:
-    return cache_home() / "features"
 
 
 class FeatureCache:
@@ -46,8 +41,7 @@ class FeatureCache:
             return None
         with self._given_up_on_failure():
             found = self._database.execute("SELECT features, truncated FROM rows WHERE key = ?", (key,)).fetchall()
-            if found:
-                features, truncated = found[0]
+            for features, truncated in found:
                 return Entry(np.frombuffer(features, STORED_TYPE), bool(truncated))
         return None
 
@@ -82,17 +76,13 @@ class FeatureCache:
 
     def close(self) -> None:
         self.commit()
-        self._disconnect()
-
-    def _disconnect(self) -> None:
         if self._database is not None:
             self._database.close()
-        self._database = None
 
     @contextlib.contextmanager
     def _given_up_on_failure(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            self._disconnect()
+            self._database = None
             warn(f"{self._path}: going on without this cache of features ({error}); it is safe to delete")

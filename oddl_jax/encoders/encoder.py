@@ -16,6 +16,7 @@ from oddl_jax import terminal
 from oddl_jax.encoders import cache as caching
 from oddl_jax.encoders.rows import DECODING_VERSION, checked, content_key
 from oddl_jax.errors import OddlError
+from oddl_jax.files import cache_home
 
 ROWS_AT_ONCE = 4096  # enough to fill the batches of texts that are sorted by length
 # What decides the features. A name and a revision only say where the model was found.
@@ -88,7 +89,7 @@ class Encoder:
         self.compute = compute  # of checked rows, without the cache
         self._evicts = False
         if cache:
-            folder = caching.default_folder() if cache is True else Path(cache).expanduser()
+            folder = cache_home() / "features" if cache is True else Path(cache).expanduser()
             deciding = [identity[field] for field in DECIDING] + [DECODING_VERSION] * (self.kind == "image")
             self.cache_file = folder / f"{digest(deciding)[:32]}-{precision}.sqlite"
 

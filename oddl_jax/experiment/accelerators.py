@@ -13,11 +13,9 @@ _TPU_DEVICE_IDS = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "
 
 
 def _has_tpu(root: Path) -> bool:
-    for vendor in root.glob("sys/bus/pci/devices/*/vendor"):
-        device = vendor.with_name("device")
-        if vendor.read_text().strip() == _GOOGLE_VENDOR_ID and device.read_text().strip() in _TPU_DEVICE_IDS:
-            return True
-    return False
+    vendors = root.glob("sys/bus/pci/devices/*/vendor")
+    googles = [vendor.parent for vendor in vendors if vendor.read_text().strip() == _GOOGLE_VENDOR_ID]
+    return any((folder / "device").read_text().strip() in _TPU_DEVICE_IDS for folder in googles)
 
 
 def _has_nvidia_gpu(root: Path) -> bool:

@@ -1,9 +1,12 @@
 """One pass over a stream, with its evaluations and checkpoints."""
 
+import contextlib
 import dataclasses
 import signal
+import threading
 import time
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +17,6 @@ from oddl_jax.errors import OddlError
 from oddl_jax.evaluation import anytime, rare_events, scoring
 from oddl_jax.experiment import sharing
 from oddl_jax.experiment.journal import Journal
-from oddl_jax.experiment.stopping import Stopped, catching_signals
 from oddl_jax.experiment.workers import Workers
 from oddl_jax.model.decision import Decision
 from oddl_jax.model.model import Model
@@ -42,6 +44,27 @@ class Position:
     milestones: dict[str, int] = dataclasses.field(default_factory=dict)  # rows learned at each `milestone` note
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal ended the run after its state was saved."""
+
+    def __init__(self, number: int, message: str) -> None:
+        super().__init__(message)
+        self.number = number
+
+
+@contextlib.contextmanager
+def _catching_signals() -> Iterator[list[int]]:
+    """Collects Ctrl-C and SIGTERM in a list. Only the main thread can."""
+    caught: list[int] = []
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, lambda received, _: caught.append(received)) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
 def _cut_at(chunks: Iterator[Rows], offset: int, points: list[int]) -> Iterator[Rows]:
     for x, y in chunks:
         cuts = [point - offset for point in points if offset < point < offset + len(y)]
@@ -49,30 +72,24 @@ def _cut_at(chunks: Iterator[Rows], offset: int, points: list[int]) -> Iterator[
         offset += len(y)
 
 
+@dataclasses.dataclass(eq=False)
 class Run:
-    def __init__(
-        self,
-        config: Config,
-        stream: Stream,
-        folder: Workdir,
-        model: Model,
-        position: Position,
-        started: float,
-    ) -> None:
-        self.config = config
-        self.stream = stream
-        self.folder = folder
-        self.model = model
-        self.trainer = model.trainer
-        self.position = position
-        self.decision = Decision.of(config.decision, model.labels)
-        self.logs = Logs(folder.path, writes=processes.is_leader())
-        self._anytime_points = anytime.evaluation_points(stream, config)
-        self._started = started - position.seconds
+    config: Config
+    stream: Stream
+    folder: Workdir
+    model: Model
+    position: Position
+    started: float  # by `time.monotonic`, less the time that the run had taken before it resumed
+
+    def __post_init__(self) -> None:
+        self.trainer = self.model.trainer
+        self.decision = Decision.of(self.config.decision, self.model.labels)
+        self.logs = Logs(self.folder.path, writes=processes.is_leader())
+        self._anytime_points = anytime.evaluation_points(self.stream, self.config)
         self._last_save = time.monotonic()
         self._go_back_to_the_checkpoint()
-        self.journal = Journal(self.logs, self.offset, stream.length, tensorboard=config.run.tensorboard)
-        for remark in stream.remarks:
+        self.journal = Journal(self.logs, self.offset, self.stream.length, tensorboard=self.config.run.tensorboard)
+        for remark in self.stream.remarks:
             self.journal.say(remark)
         if self.offset:
             self.journal.say(f"resuming at row {self.offset:,}")
@@ -84,15 +101,12 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
-
-    def close(self) -> None:
-        self.journal.close()
+        return time.monotonic() - self.started
 
     def learn(self, workers: Workers | None = None) -> None:
         points = scoring.evaluation_points(self.stream, self.config.run, self.trainer.batch_size)
         self.folder.checkpoints.prepare()
-        with catching_signals() as signals:
+        with _catching_signals() as signals:
             self._evaluate_if_due(points)
             for steps in self._steps_by_chunk(sorted({*points, *self._anytime_points}), workers):
                 for progress in steps:
@@ -119,17 +133,16 @@ class Run:
         predictor = self.model.predictor
         assert stream.test is not None
         classes_seen = np.arange(self.trainer.waiting.y.max(initial=self.position.highest_class) + 1)
-        values = scoring.score_sample(predictor, stream.test, self.config.run.evaluation_rows, classes_seen)
+        rows = self.config.run.evaluation_rows
+        values = scoring.score_sample(predictor, stream.test, rows, classes_seen)
         if self.stream.task_ends:  # a benchmark's classes are not numbered as they arrive
             values.pop("accuracy_on_classes_seen", None)
-        rows = self.config.run.evaluation_rows
         values |= rare_events.score_sample(predictor, stream.test, rows, len(self.model.labels), self.decision)
         if self.config.run.diagnostics:
             from oddl_jax.evaluation.diagnostics import diagnose
 
             values |= diagnose(predictor, stream, self.offset)
-        self.journal.record("evaluation", self.trainer.samples_seen, values)
-        self.position.evaluated = self.offset
+        self._record_evaluation("evaluation", values)
 
     def _steps_by_chunk(self, points: list[int], workers: Workers | None) -> Iterator[Iterator[Progress]]:
         """The learning of each chunk of the stream. One ends at each of the `points`."""
@@ -172,16 +185,16 @@ class Run:
         if self.offset <= self.position.evaluated:
             return
         if self.offset in self._anytime_points:
-            self._evaluate_anytime()
+            test = self.centred_stream().test
+            assert test is not None
+            classes = self._classes_seen_with(self.trainer.waiting.y)
+            values = anytime.score_classes_seen(self.model.predictor, test, self.config.run.evaluation_rows, classes)
+            self._record_evaluation("anytime", values)
         if self.offset in points:
             self.evaluate()
 
-    def _evaluate_anytime(self) -> None:
-        test = self.centred_stream().test
-        assert test is not None
-        classes_seen = self._classes_seen_with(self.trainer.waiting.y)
-        values = anytime.score_classes_seen(self.model.predictor, test, self.config.run.evaluation_rows, classes_seen)
-        self.journal.record("anytime", self.trainer.samples_seen, values)
+    def _record_evaluation(self, kind: str, values: dict[str, Any]) -> None:
+        self.journal.record(kind, self.trainer.samples_seen, values)
         self.position.evaluated = self.offset
 
     def _save_or_stop(self, is_event: bool, signals: list[int]) -> None:

@@ -12,7 +12,7 @@ from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import has_label
 from oddl_jax.data import sources
 from oddl_jax.data.preprocessing.preprocessor import Preprocessor
-from oddl_jax.data.stream import Stream
+from oddl_jax.data.stream import Schema, Stream
 from oddl_jax.data.streams.array_streams import Arrays
 from oddl_jax.encoders.choice import (
     EncoderChoice,
@@ -39,14 +39,9 @@ from oddl_jax.settings.registry import METHODS
 from oddl_jax.storage import layout
 from oddl_jax.storage.workdir import Workdir
 
-_OF_THE_LEARNER = (
-    "stream.batch_size",
-    "stream.task",
-    "stream.label_delay",
-    "stream.class_weight",
-    "stream.encoder_tokens",
-    "stream.encoder_side",
-)
+_OF_THE_LEARNER = {
+    f"stream.{name}" for name in ("batch_size", "task", "label_delay", "class_weight", "encoder_tokens", "encoder_side")
+}
 
 
 def train(
@@ -112,7 +107,8 @@ def train(
             elif data is not None or config.stream.path:
                 config = for_own_data(config)
             config = _as_it_began(config, parent or folder)
-            choice = _encoder_choice(config, encoder, folder, parent)
+            begun = folder.read_schema() if layout.is_workdir(folder.path) else None
+            choice = _encoder_choice(config, encoder, begun, parent)
             pool = None
             if workers is not None or ray:
                 if shard:
@@ -127,11 +123,10 @@ def train(
                 shuffled=METHODS[config.method].shuffled,
                 data=data,
                 choice=choice,
-                begun=folder.read_schema() if layout.is_workdir(folder.path) else None,
+                begun=begun,
             )
-            stream = dataclasses.replace(
-                stream, spec=with_trainable_encoder(stream.spec, stream.schema.encoder, choice)
-            )
+            spec = with_trainable_encoder(stream.spec, stream.schema.encoder, choice)
+            stream = dataclasses.replace(stream, spec=spec)
             check_labels(config, stream.spec.is_labelled)
             Decision.of(config.decision, stream.schema.labels if stream.spec.num_classes else ())
             learner = make_learner(config, stream.spec)  # refuses what does not suit the data before any writing
@@ -145,11 +140,15 @@ def train(
             folder.claim(config, stream.schema, _identity(stream, parent))
         held.enter_context(processes.all_devices(shard))
         model, position = _starting_point(config, stream, learner, folder, parent)
-        if position.complete and (results := _stored_results(folder)):
-            return results
-        with contextlib.closing(Run(config, stream, folder, model, position, started)) as run:
-            run.learn(pool)
-            return write_results(run)
+        if position.complete and (folder.path / layout.RESULTS).exists():
+            try:
+                return layout.read_json(folder.path, layout.RESULTS)
+            except OddlError as error:
+                warn(f"{error}. The model is scored again")
+        run = Run(config, stream, folder, model, position, started - position.seconds)
+        held.callback(run.journal.close)
+        run.learn(pool)
+        return write_results(run)
 
 
 def _as_it_began(config: Config, earlier: Workdir) -> Config:
@@ -165,14 +164,13 @@ def _as_it_began(config: Config, earlier: Workdir) -> Config:
 
 
 def _encoder_choice(
-    config: Config, given: EncoderLike | None, folder: Workdir, parent: Workdir | None
+    config: Config, given: EncoderLike | None, begun: Schema | None, parent: Workdir | None
 ) -> EncoderChoice | None:
     """A run that resumes or continues keeps the encoder that it began with, at the same revision."""
     if parent:
         is_named = "stream.encoder" in config.changed
         return stored_choice(parent.read_schema().encoder, given or (config.stream.encoder if is_named else None))
-    stored = folder.read_schema().encoder if layout.is_workdir(folder.path) else None
-    return new_choice(config, given, stored)
+    return new_choice(config, given, begun.encoder if begun else None)
 
 
 def _identity(stream: Stream, parent: Workdir | None) -> dict[str, Any]:
@@ -221,13 +219,3 @@ def _starting_point(
         classes_seen=list(range(len(earlier.labels))),
         unlabelled=-int((~has_label(waiting.y)).sum()),  # the carried rows are not this file's
     )
-
-
-def _stored_results(folder: Workdir) -> dict[str, Any] | None:
-    if not (folder.path / layout.RESULTS).exists():
-        return None
-    try:
-        return layout.read_json(folder.path, layout.RESULTS)
-    except OddlError as error:
-        warn(f"{error}. The model is scored again")
-        return None

@@ -79,10 +79,7 @@ def _check_reachable(address: str) -> None:
 
 class _Worker:
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except OddlError as error:  # returned, since Ray would add a traceback to its message
-            return error
+        return function(*arguments)
 
 
 class Workers:
@@ -147,13 +144,12 @@ class Workers:
         import ray
 
         try:
-            result = ray.get(reference)
+            return ray.get(reference)
         except ray.exceptions.RayError as error:
-            cause = repr(error.cause) if isinstance(error, ray.exceptions.RayTaskError) else type(error).__name__
+            cause = error.cause if isinstance(error, ray.exceptions.RayTaskError) else None
+            if isinstance(cause, OddlError):
+                raise cause from None  # without the traceback that Ray adds to its message
             raise OddlError(
-                f"a worker failed ({cause:.300}). Each needs oddl_jax, the encoder and enough memory. "
-                "The same command resumes"
+                f"a worker failed ({repr(cause) if cause else type(error).__name__:.300}). "
+                "Each needs oddl_jax, the encoder and enough memory. The same command resumes"
             ) from error
-        if isinstance(result, OddlError):
-            raise result
-        return result

@@ -9,12 +9,12 @@ from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import CLASS_WEIGHT, METHODS, SHARED_SETTINGS
 
 _TASKS = "classes_per_task visits shuffle_classes renumber_classes imbalance permutations"
-_TABLE = "target domain ignore categorical numeric text dates date_order header quotes encoding sheet decimal"
+_TABLE = "target domain ignore numeric text dates date_order header quotes encoding sheet decimal"
 Finding = tuple[list[str], str]  # keys, and why they have no effect
 
 
 def warn_of_ineffective_settings(config: Config, spec: Spec, learner: Learner, *, is_table: bool) -> None:
-    findings = [*_by_method(config, spec), *_by_learner(config, learner), *_by_stream(config, spec, is_table)]
+    findings = [*_by_method(config, spec, learner), *_by_stream(config, spec, is_table)]
     for key in sorted(config.changed):
         reason = next((reason for keys, reason in findings if key in keys), None)
         if reason:
@@ -25,7 +25,7 @@ def _keys(section: str, names: str) -> list[str]:
     return [f"{section}.{name}" for name in names.split()]
 
 
-def _by_method(config: Config, spec: Spec) -> Iterator[Finding]:
+def _by_method(config: Config, spec: Spec, learner: Learner) -> Iterator[Finding]:
     method = METHODS[config.method]
     reason = f"on the method {config.method}"
     yield [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], reason
@@ -35,13 +35,9 @@ def _by_method(config: Config, spec: Spec) -> Iterator[Finding]:
         yield [CLASS_WEIGHT], "without classes"
     shared = [key for key in config.changed if key.partition(".")[0] in SHARED_SETTINGS]
     yield [key for key in shared if not method.reads(key)], reason
-
-
-def _by_learner(config: Config, learner: Learner) -> Iterator[Finding]:
-    if not METHODS[config.method].built_in:  # a user's factory may give a shared setting a meaning of its own
-        return
-    for names, reason in learner.unused:
-        yield [key for key in config.changed if {key, key.partition(".")[0]} & set(names.split())], reason
+    if method.built_in:  # a user's factory may give a shared setting a meaning of its own
+        for names, reason in learner.unused:
+            yield [key for key in config.changed if {key, key.partition(".")[0]} & set(names.split())], reason
 
 
 def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
@@ -77,11 +73,9 @@ def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
     elif config.stream.has_class_order_seed:
         yield ["stream.shuffle_classes"], "with stream.class_order_seed, which draws the order instead"
     if not is_table:
-        names_labels = config.stream.categorical in ("y", "y_train")
-        yield (
-            _keys("stream", _TABLE.replace("categorical", "") if names_labels else _TABLE),
-            "on data that is not a table",
-        )
+        yield _keys("stream", _TABLE), "on data that is not a table"
+        if config.stream.categorical not in ("y", "y_train"):  # those name an array's labels
+            yield ["stream.categorical"], "on data that is not a table"
     if not spec.is_image:
         yield ["stream.image_size", "gate.mirror", "expert.augment", "expert.mirror"], "on rows that are not images"
     if spec.is_labelled:

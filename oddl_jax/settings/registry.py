@@ -109,9 +109,10 @@ def register_method(
         raise OddlError(f"{name} is a built-in method; choose another name")
     if settings is not None:
         _check_settings(name, settings)
-    if uses is not None:
-        uses = tuple(uses)
-        _check_uses(name, uses)
+    uses = None if uses is None else tuple(uses)
+    for key in uses or ():
+        if key.partition(".")[0] not in SHARED_SETTINGS and key != CLASS_WEIGHT:
+            raise OddlError(f"{name} uses {key!r}, which is in none of {', '.join(SHARED_SETTINGS)}")
     source = _source(sys._getframe(1).f_code.co_filename, factory)
     if isinstance(factory, str):
         factory = functools.partial(_call_by_name, factory)
@@ -170,9 +171,3 @@ def _check_settings(name: str, settings: type) -> None:
                 f"{name}.{field.name} must be a bool, int, float or str, or a Literal, tuple or Optional of them, "
                 f"not {kind}"
             )
-
-
-def _check_uses(name: str, uses: tuple[str, ...]) -> None:
-    for key in uses:
-        if key.partition(".")[0] not in SHARED_SETTINGS and key != CLASS_WEIGHT:
-            raise OddlError(f"{name} uses {key!r}, which is in none of {', '.join(SHARED_SETTINGS)}")

@@ -38,6 +38,7 @@ from oddl_jax.storage.layout import FORMAT_VERSION
 
 KEPT = 2
 READ_ATTEMPTS = 50
+_OF_THE_SPEC = ("shape", "num_classes", "pretrained", "regression", "added")  # the rest follows from the schema
 Manifest = dict[str, Any]
 
 
@@ -51,6 +52,10 @@ class Snapshot(NamedTuple):
 
 def _seal(manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _lists(manifest: Path, folder_name: str) -> bool:
@@ -73,9 +78,7 @@ class Checkpoints:
         """Imports Orbax in the background, so that the first save need not wait for that."""
         self._writer.submit(array_folders.import_orbax)
 
-    def save(
-        self, model: Model, extra: dict[str, Any], *, logs: Sequence[Path] = (), replace_all: bool = False
-    ) -> None:
+    def save(self, model: Model, extra: Manifest, *, logs: Sequence[Path] = (), replace_all: bool = False) -> None:
         """Copies the state, and writes it in the background. Processes that share a run must all call this.
 
         Args:
@@ -88,11 +91,7 @@ class Checkpoints:
         trainer = model.trainer
         manifest = {
             "format_version": FORMAT_VERSION,
-            "shape": list(trainer.spec.shape),
-            "num_classes": trainer.spec.num_classes,
-            "pretrained": [list(span) for span in trainer.spec.pretrained],
-            "regression": trainer.spec.regression,
-            "added": trainer.spec.added,
+            **{name: getattr(trainer.spec, name) for name in _OF_THE_SPEC},
             "batch_size": trainer.batch_size,
             "learned": trainer.learned,
             "expansions": list(trainer.expansions),
@@ -110,18 +109,14 @@ class Checkpoints:
         number = trainer.samples_seen
         if replace_all:
             number = max([number, *(int(path.stem) + 1 for path in self.manifests())])
-
-        def commit(folders: Manifest) -> None:
-            with self._explaining_failure():
-                self._commit(self.folder / f"{number:012d}.json", manifest | folders, logs)
-
+        path = self.folder / f"{number:012d}.json"
         if processes.sharing_a_run():  # not in the background, where its barriers would cross those of the training
             folders = self._store_all(self._store_together, changing, state.frozen)
             with processes.failing_together("save the checkpoint"):
-                commit(folders)
+                self._commit(path, manifest | folders, logs)
         elif processes.is_leader():
             self._saving = self._writer.submit(
-                lambda: commit(self._store_all(self._store_alone, changing, state.frozen))
+                lambda: self._commit(path, manifest | self._store_all(self._store_alone, changing, state.frozen), logs)
             )
 
     def wait(self) -> None:
@@ -159,14 +154,8 @@ class Checkpoints:
         """The model that was saved. It starts JAX only when it is first used, so that a process may fork till then."""
         find_method(config.method)
         manifest = snapshot.manifest
-        spec = Spec(
-            tuple(manifest["shape"]),
-            manifest["num_classes"],
-            tuple(map(tuple, manifest["pretrained"])),
-            manifest["regression"],
-            manifest["added"],
-            preprocessor.schema.spec(0).inputs,
-        )
+        stored = {name: _with_tuples(manifest[name]) for name in _OF_THE_SPEC}
+        spec = Spec(**stored, inputs=preprocessor.schema.spec(0).inputs)
         monitor = None
         if config.stream.is_prequential:
             monitor = Monitor.from_arrays(snapshot.changing, manifest["alerts"], spec.size, manifest["learned"])
@@ -275,13 +264,12 @@ class Checkpoints:
         return is_listed and name.endswith(array_folders.digest(array_reader.read(str(self.folder / name))))
 
     def _commit(self, path: Path, manifest: Manifest, logs: Sequence[Path]) -> None:
-        if not processes.is_leader():
-            return
-        for log in logs:
-            files.sync(log)
-        files.sync(self.workdir)
-        files.write_json(path, manifest | {"seal": _seal(manifest)})
-        self.remove_retired()
+        if processes.is_leader():
+            with self._explaining_failure():
+                for written in [*logs, self.workdir]:
+                    files.sync(written)
+                files.write_json(path, manifest | {"seal": _seal(manifest)})
+                self.remove_retired()
 
     def _newest_manifest(self) -> bytes | None:
         try:

@@ -1,7 +1,8 @@
 """A run's logs. They only grow, and are rolled back with its checkpoints."""
 
+import dataclasses
 import json
-import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,24 +19,14 @@ OUTCOMES_AT_ONCE = 2**16
 _OUTCOME_TYPES = {OUTCOMES: np.dtype(("<i4", 2)), NUMBERS: np.dtype(("<f4", 4))}
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
+@dataclasses.dataclass
 class Logs:
-    """Of the processes that share a run, only one `writes`."""
-
-    def __init__(self, folder: Path, *, writes: bool = False) -> None:
-        self.folder = folder
-        self.writes = writes
+    folder: Path
+    writes: bool = False  # of the processes that share a run, only one does
 
     def add_record(self, record: dict[str, Any]) -> None:
-        self._append(METRICS, (json.dumps(_finite(record)) + "\n").encode())
+        finite = json.loads(json.dumps(record), parse_constant=lambda name: None)  # JSON has no NaN
+        self._append(METRICS, (json.dumps(finite) + "\n").encode())
 
     def add_outcomes(self, labels: np.ndarray, predictions: np.ndarray) -> None:
         name = NUMBERS if labels.dtype.kind == "f" else OUTCOMES
@@ -78,13 +69,11 @@ class Logs:
 
     def outcomes(self, first: int = 0) -> Iterator[np.ndarray]:
         """Chunks of (N, 2) classes or (N, 4) numbers, the label first."""
-        name = NUMBERS if self.sizes()[NUMBERS] else OUTCOMES
-        row = _OUTCOME_TYPES[name]
+        path = self.folder / (NUMBERS if self.sizes()[NUMBERS] else OUTCOMES)
+        row = _OUTCOME_TYPES[path.name]
         count = self.outcome_count
         for start in range(first, count, OUTCOMES_AT_ONCE):
-            yield np.fromfile(
-                self.folder / name, row, min(OUTCOMES_AT_ONCE, count - start), offset=row.itemsize * start
-            )
+            yield np.fromfile(path, row, min(OUTCOMES_AT_ONCE, count - start), offset=row.itemsize * start)
 
     def trace(self) -> np.ndarray:
         """(batches, 2); NaN for a batch that had no label."""
@@ -103,8 +92,7 @@ class Logs:
     def roll_back(self, sizes: dict[str, int]) -> None:
         """Drops what was logged after the checkpoint that recorded `sizes`."""
         for path in self.paths() if self.writes else []:
-            with path.open("r+b") as file:
-                file.truncate(sizes.get(path.name, 0))
+            os.truncate(path, sizes.get(path.name, 0))
 
     def _append(self, name: str, content: bytes) -> None:
         if self.writes:
