@@ -35,7 +35,7 @@ get_config = lambda: oddl_jax.get_config("split_digits", {"method": "swept"})
 def fake_run(folder, accuracy, **changes):
     settings = get_config("split_digits", changes).flat()
     folder.mkdir(parents=True)
-    record = {"format_version": 3, "settings": settings, "schema": {}, "data": {"fingerprint": "0"}}
+    record = {"format_version": 4, "settings": settings, "schema": {}, "data": {"fingerprint": "0"}}
     (folder / "config.json").write_text(json.dumps(record))
     curve = [{"kind": "evaluation", "samples": rows, "accuracy": accuracy * rows / 20} for rows in (10, 20)]
     (folder / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in curve))

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import oddl
 
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError, parts
-from oddl_jax.cli.predictions import Request, write_predictions
 from oddl_jax.settings.registry import METHODS
 
 SIZES = []  # of the rows of each recorder that is built
@@ -128,14 +128,14 @@ def test_every_source_gives_the_same_predictions(trained):
         pd.testing.assert_frame_equal(DriftClassifier.load(folder / suffix).predict_proba_many(unseen), expected)
 
 
-def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
+def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path, capsys):
     folder, frame, _ = trained
     tickets = ["007", "=A1", "-5", *["x"] * (len(frame) - 3)]
     frame.assign(Ticket=tickets).to_csv(tmp_path / "new.csv", index=False)
-    changes = {"stream.path": str(tmp_path / "new.csv")}
+    predict = ["predict", f"--workdir={folder}/csv", f"--data={tmp_path}/new.csv"]
     for name in ("p.csv", "p.parquet"):
-        request = Request(["ticket"], probabilities=True)
-        assert write_predictions(folder / "csv", changes, tmp_path / name, None, request) == len(frame)
+        assert oddl(*predict, f"--output={tmp_path / name}", "--keep=ticket", "--probabilities") == 0
+        assert capsys.readouterr().out.startswith(f"{len(frame):,} predictions")
     typed = pd.read_parquet(tmp_path / "p.parquet")
     expected = DriftClassifier.load(folder / "csv").predict_proba_many(frame).add_prefix("probability_")
     assert list(typed) == ["Ticket", "prediction", "probability", *expected]
@@ -144,8 +144,8 @@ def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path):
     text = pd.read_csv(tmp_path / "p.csv")
     assert text.pop("Ticket")[:3].tolist() == ["007", "'=A1", "-5"]
     pd.testing.assert_frame_equal(text, typed.drop(columns="Ticket"))
-    with pytest.raises(OddlError, match="no columns are named 'absent'"):
-        write_predictions(folder / "csv", changes, tmp_path / "q.csv", None, Request(["absent"]))
+    assert oddl(*predict, f"--output={tmp_path}/q.csv", "--keep=absent") == 1
+    assert "no columns are named 'absent'" in capsys.readouterr().err
     assert not (tmp_path / "q.csv").exists()
 
 
@@ -194,7 +194,7 @@ def test_an_ambiguous_date_in_a_dict_is_refused_until_a_learned_one_settles_it(r
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_column_may_be_missing_only_on_purpose(trained, tmp_path):
+def test_a_column_may_be_missing_only_on_purpose(trained, tmp_path, capsys):
     folder, frame, labels = trained
     renamed = frame.rename(columns={"load": "load_kg"})
     loaded = oddl_jax.load(folder / "csv")
@@ -206,11 +206,10 @@ def test_a_column_may_be_missing_only_on_purpose(trained, tmp_path):
         loaded.predict(frame[["load"]].add_suffix("_kg"))
     assert len(drift.predict_many(renamed.to_dict("records"))) == len(frame)
     renamed.to_csv(tmp_path / "new.csv", index=False)
-    changes = {"stream.path": str(tmp_path / "new.csv"), "stream.quotes": "multiline"}
-    with pytest.raises(OddlError, match=r"stream\.ignore=load"):
-        write_predictions(folder / "csv", changes, tmp_path / "p.csv", None, Request())
-    assert not (tmp_path / "p.csv").exists()
-    write_predictions(folder / "csv", changes | {"stream.ignore": "load"}, tmp_path / "p.csv", None, Request())
+    predict = ["predict", f"--workdir={folder}/csv", f"--data={tmp_path}/new.csv", f"--output={tmp_path}/p.csv"]
+    assert oddl(*predict, "--set=stream.quotes=multiline") == 1
+    assert "stream.ignore=load" in capsys.readouterr().err and not (tmp_path / "p.csv").exists()
+    assert oddl(*predict, "--set=stream.quotes=multiline", "--set=stream.ignore=load") == 0
     assert pd.read_csv(tmp_path / "p.csv")["prediction"].tolist() == loaded.predict(frame.assign(load=np.nan)).tolist()
 
 
