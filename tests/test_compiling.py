@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 from oddl_jax import OnlineClassifier
-from oddl_jax.core import batch
 from oddl_jax.kernels import compiling
 
 FIT = "import numpy as np, oddl_jax; oddl_jax.DriftClassifier().learn_many(np.eye(2), [0, 1])"
@@ -31,17 +31,20 @@ def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus"])
-def test_a_model_of_few_rows_is_the_same_without_its_padding(method, monkeypatch):
-    y = np.arange(120) % 3
-    x = np.random.default_rng(0).normal(size=(120, 6)) + np.eye(6)[y]
+def test_a_model_of_few_rows_is_the_same_without_its_padding(method):
+    """Rows are padded to 256, or if there are more to 1,000. So copies of them change the padding alone."""
+    y = np.arange(94) % 3
+    x = np.random.default_rng(0).normal(size=(94, 6)) + np.eye(6)[y]
 
-    def probabilities():
-        model = OnlineClassifier(method, settings={"gate.filters": 8}, encoder=lambda rows: rows)
-        return model.fit(x[:90], y[:90]).predict_proba(x[90:])
+    def scores(copies):
+        model = OnlineClassifier(method, encoder=lambda rows: rows, class_weight="balanced")
+        model.fit(x[:64].repeat(copies, 0), y[:64].repeat(copies), sample_weight=20 / copies)
+        if method == "oddl_plus":
+            return model.novelty(x[64:])
+        return scipy.stats.zscore(np.diff(np.log(model.predict_proba(x[64:]))))  # whatever their calibration
 
-    trimmed = probabilities()
-    monkeypatch.setattr(batch, "SHORT", 5000)
-    np.testing.assert_allclose(trimmed, probabilities(), atol=1e-3)
+    for copies in (1, 5):
+        np.testing.assert_allclose(scores(copies), scores(4), rtol=1e-3, atol=1e-3)
 
 
 @pytest.mark.long
