@@ -1,6 +1,5 @@
 """An expert: a classifier and a VAE. Equation numbers are those of Ye and Bors (2025)."""
 
-import functools
 import math
 from typing import Any, Protocol
 
@@ -15,18 +14,15 @@ from jax import Array
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
-from oddl_jax.experts import named
+from oddl_jax.experts.networks import Collections, Networks
 from oddl_jax.kernels import likelihood, scaling
 from oddl_jax.kernels.adam import adam
-from oddl_jax.networks.heads import WithHead
 from oddl_jax.settings.config import ExpertSettings
 
 SCALING_ROWS = 1000
 UNKNOWN_CLASS_LOGIT = -1e4
 LEAST_LABEL_PROBABILITY = 1e-4
 SQUARED_ERROR_LOG_SCALE = -0.5 * math.log(2)  # makes a Gaussian's exponent the plain squared error
-_NOT_KEPT = ("params", "intermediates", "losses", "perturbations")  # Flax collections that are not a network's state
-Collections = dict[str, Any]
 
 
 class Expert(flax.struct.PyTreeNode):
@@ -63,11 +59,6 @@ class ExpertLike(Protocol):
     def known(self) -> Array: ...
 
 
-def _rngs(key: Array) -> dict[str, Array]:
-    """Flax serves a stream of any other name from `params`. The NNX bridge needs `dropout` by name."""
-    return {"params": key, "dropout": key}
-
-
 class ExpertModel:
     """The pure functions shared by all experts of one architecture. `expert_model` builds one from a config.
 
@@ -101,7 +92,6 @@ class ExpertModel:
         decoder: nn.Module | None = None,
         optimizer: optax.GradientTransformation | None = None,
     ) -> None:
-        _check_modules(backbone=backbone, encoder=encoder, decoder=decoder)
         if not spec.is_image and settings.likelihood == "bernoulli":
             raise OddlError("the bernoulli likelihood needs images, and these rows are vectors")
         self.settings = settings
@@ -114,14 +104,9 @@ class ExpertModel:
         if self.likelihood == "auto":
             self.likelihood = "bernoulli" if spec.is_image and not spec.is_colour else "gaussian"
         self.optimizer = optax.with_extra_args_support(optimizer or adam(settings.learning_rate))
-        self._modules = {"backbone": backbone, "encoder": encoder, "decoder": decoder}
+        self._modules: dict[str, Any] = {"backbone": backbone, "encoder": encoder, "decoder": decoder}
         self.has_own_networks = any(module is not None for module in self._modules.values())
-        self._networks: dict[str, nn.Module] = {}
-        if classifier:
-            self._networks["classifier"] = WithHead(backbone or named.backbone(settings, spec), spec.num_classes)
-        if vae:
-            self._networks["encoder"] = WithHead(encoder or named.encoder(settings, spec), 2 * settings.latents)
-            self._networks["decoder"] = decoder or named.decoder(settings, self._scaled)
+        self._networks = Networks(settings, spec, classifier, vae, self._modules)
 
     def without_vae(self) -> "ExpertModel":
         """Drops the VAE.
@@ -129,8 +114,9 @@ class ExpertModel:
         Returns:
           A model with the same classifier and optimizer, whose experts have no VAE.
         """
-        modules: dict[str, Any] = self._modules
-        return ExpertModel(self.settings, self.spec, classifier=True, vae=False, optimizer=self.optimizer, **modules)
+        return ExpertModel(
+            self.settings, self.spec, classifier=True, vae=False, optimizer=self.optimizer, **self._modules
+        )
 
     def init(self, key: Array) -> Expert:
         """Initialises an expert.
@@ -141,16 +127,7 @@ class ExpertModel:
         Returns:
           An expert with random weights, which has observed no rows.
         """
-        params: dict[str, Any] = {}
-        collections = {}
-        row_shapes = {"classifier": self.spec.shape, "encoder": self._scaled.shape, "decoder": (self.settings.latents,)}
-        for index, (name, network) in enumerate(self._networks.items()):
-            row_shape = row_shapes[name]
-            # In training mode, since some layers have variables only there.
-            variables = network.init(_rngs(jax.random.fold_in(key, index)), jnp.zeros((2, *row_shape)), True)
-            params[name] = {"params": variables.get("params", {})}
-            if kept := {kind: values for kind, values in variables.items() if kind not in _NOT_KEPT}:
-                collections[name] = kept
+        params, collections = self._networks.init(key)
         if self.has_vae and self.likelihood == "gaussian":
             params["log_scale"] = jnp.zeros(self._scaled.size)
         return Expert(
@@ -237,7 +214,7 @@ class ExpertModel:
         Returns:
           (N, C) logits, including those of classes that the expert has not seen. `normalise` masks those out.
         """
-        return self._evaluate("classifier", expert, self._classifier_inputs(expert, x))
+        return self._networks.evaluate("classifier", expert, self._classifier_inputs(expert, x))
 
     def features(self, expert: ExpertLike, x: Array) -> Array:
         """Runs the classifier's backbone.
@@ -249,7 +226,7 @@ class ExpertModel:
         Returns:
           (N, F) features, which the linear head turns into `logits`.
         """
-        return self._evaluate("classifier", expert, self._classifier_inputs(expert, x), method="features")
+        return self._networks.evaluate("classifier", expert, self._classifier_inputs(expert, x), method="features")
 
     def latents(self, expert: ExpertLike, x: Array) -> Array:
         """Encodes rows with the VAE.
@@ -396,7 +373,7 @@ class ExpertModel:
         Returns:
           (N, C) logits, and the expert with its collections, such as batch statistics, updated.
         """
-        return self._train("classifier", expert, key, self._classifier_inputs(expert, x))
+        return self._networks.train("classifier", expert, key, self._classifier_inputs(expert, x))
 
     def training_bound(self, expert: Expert, key: Array, x: Array, noise: Array) -> tuple[Array, Expert]:
         """Runs the VAE in training mode, and computes its bound on log p(x) for use in a loss.
@@ -412,10 +389,12 @@ class ExpertModel:
           (N,) values in nats, and the expert with its collections updated.
         """
         inputs = self.inputs(expert, x)
-        encoded, expert = self._train("encoder", expert, jax.random.fold_in(key, 0), inputs)
+        encoded, expert = self._networks.train("encoder", expert, jax.random.fold_in(key, 0), inputs)
         mean, log_scale = _posterior(encoded)
         z = likelihood.posterior_samples(mean, log_scale, noise)
-        decoded, expert = self._train("decoder", expert, jax.random.fold_in(key, 1), z.reshape(-1, z.shape[-1]))
+        decoded, expert = self._networks.train(
+            "decoder", expert, jax.random.fold_in(key, 1), z.reshape(-1, z.shape[-1])
+        )
         log_likelihood = self._log_likelihood(expert, inputs, self._as_rows(decoded, z))
         if len(noise) == 1:
             return log_likelihood[0] - likelihood.prior_divergence(mean, log_scale), expert
@@ -425,27 +404,9 @@ class ExpertModel:
     def _classifier_inputs(self, expert: ExpertLike, x: Array) -> Array:
         return x if self.spec.inputs else self.inputs(expert, x)
 
-    def _variables(self, name: str, expert: ExpertLike) -> dict[str, Any]:
-        if name not in self._networks:
-            raise OddlError(f"these experts have no {name}")
-        return {**expert.params[name], **expert.collections.get(name, {})}
-
-    def _evaluate(self, name: str, expert: ExpertLike, inputs: Array, method: str = "__call__") -> Any:
-        variables = self._variables(name, expert)
-        # A fixed key serves a network that draws numbers even now, and keeps predictions repeatable.
-        return self._networks[name].apply(variables, inputs, False, rngs=_rngs(jax.random.PRNGKey(0)), method=method)
-
-    def _train(self, name: str, expert: Expert, key: Array, inputs: Array) -> tuple[Array, Expert]:
-        variables = self._variables(name, expert)
-        mutable = list(expert.collections.get(name, {}))
-        outputs, updated = self._networks[name].apply(variables, inputs, True, rngs=_rngs(key), mutable=mutable)
-        if mutable:
-            expert = expert.replace(collections=expert.collections | {name: updated})
-        return outputs, expert
-
     def _decode(self, expert: ExpertLike, z: Array) -> Array:
         """z (..., L) -> (..., D)."""
-        return self._as_rows(self._evaluate("decoder", expert, z.reshape(-1, z.shape[-1])), z)
+        return self._as_rows(self._networks.evaluate("decoder", expert, z.reshape(-1, z.shape[-1])), z)
 
     def _as_rows(self, decoded: Array, z: Array) -> Array:
         if math.prod(decoded.shape[1:]) != self._scaled.size:
@@ -466,11 +427,8 @@ class ExpertModel:
 
     def _variational_terms(self, expert: ExpertLike, x: Array) -> tuple[likelihood.LogLikelihood, Array, Array]:
         inputs = self.inputs(expert, x)
-        mean, log_scale = _posterior(self._evaluate("encoder", expert, inputs))
-        return functools.partial(self._log_likelihood_of_latents, expert, inputs), mean, log_scale
-
-    def _log_likelihood_of_latents(self, expert: ExpertLike, inputs: Array, z: Array) -> Array:
-        return self._log_likelihood(expert, inputs, self._decode(expert, z))
+        mean, log_scale = _posterior(self._networks.evaluate("encoder", expert, inputs))
+        return lambda z: self._log_likelihood(expert, inputs, self._decode(expert, z)), mean, log_scale
 
     def _log_likelihood(self, expert: ExpertLike, inputs: Array, decoded: Array) -> Array:
         inputs = inputs.reshape(len(inputs), -1)
@@ -492,12 +450,3 @@ class ExpertModel:
 def _posterior(encoded: Array) -> tuple[Array, Array]:
     mean, log_scale = jnp.split(encoded, 2, -1)
     return mean, jnp.clip(log_scale, -8, 3)
-
-
-def _check_modules(**modules: Any) -> None:
-    for name, module in modules.items():
-        if module is not None and not isinstance(module, nn.Module):
-            raise OddlError(
-                f"{name} must be an instance of a Flax Linen module, not {module!r}. "
-                "Wrap an NNX class with flax.nnx.bridge.to_linen"
-            )
