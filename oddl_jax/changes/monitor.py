@@ -1,15 +1,15 @@
 """A stream's alerts: change detectors for its inputs, for p(y | x), its rule, and for its rare classes."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from oddl_jax.changes.evidence import BLOCK_ROWS
 from oddl_jax.changes.rare_watcher import RareWatcher
-from oddl_jax.changes.statistics import Scale, label_columns
-from oddl_jax.changes.watcher import Change, Concept, Return, Watcher
+from oddl_jax.changes.statistics import label_columns
+from oddl_jax.changes.watcher import Change, Return, Watcher
 from oddl_jax.core.spec import has_label
 
 ALERTS_KEPT = 1000
@@ -113,43 +113,21 @@ class Monitor:
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """All but the alerts. No array is ever changed in place, so they may be written in the background."""
-        named = {f"monitor-{kind}-{name}": array for kind in KINDS for name, array in self._arrays(kind)}
-        named |= {f"monitor-rare-{name}": array for name, array in self.rare._asdict().items()}
-        named["monitor-rare-waiting"] = self.waiting.get("rare")
-        named["monitor-rows"] = np.array(self.rows)
-        return {name: array for name, array in named.items() if array is not None and array.size}
-
-    def _arrays(self, kind: str) -> Iterator[tuple[str, np.ndarray | None]]:
-        watcher = self.watchers[kind]
-        yield "waiting", self.waiting.get(kind)
-        yield "first_row", np.array(watcher.first_row)
-        yield "scale", None if watcher.scale is None else np.array(watcher.scale)
-        yield from ((name, getattr(watcher, name)) for name in ("opening", "recent", "older", "overdispersion"))
-        for name in Concept._fields:
-            yield f"concept_{name}", np.array([getattr(concept, name) for concept in watcher.concepts])
+        named = {"monitor-rows": np.array(self.rows)}
+        parts = {kind: watcher.to_arrays() for kind, watcher in self.watchers.items()} | {"rare": self.rare._asdict()}
+        for kind, arrays in parts.items():
+            for name, array in (arrays | {"waiting": self.waiting.get(kind)}).items():
+                if array is not None and np.size(array):
+                    named[f"monitor-{kind}-{name}"] = np.asarray(array)
+        return named
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], alerts: list[Alert], features: int, rows_seen: int) -> Self:
         """The inverse of `to_arrays`. Without any of its arrays, it is a monitor that starts at `rows_seen`."""
-        monitor = cls({}, int(arrays.get("monitor-rows", rows_seen)), alerts=alerts)
-        for kind in KINDS:
+        parts = {}
+        for kind in (*KINDS, "rare"):
             prefix = f"monitor-{kind}-"
-            own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-            concepts = zip(*(own.get(f"concept_{name}", ()) for name in Concept._fields), strict=True)
-            monitor.watchers[kind] = Watcher(
-                features,
-                first_row=int(own.get("first_row", rows_seen)),
-                opening=own.get("opening"),
-                scale=Scale(*own["scale"]) if "scale" in own else None,
-                recent=own.get("recent"),
-                older=own.get("older"),
-                overdispersion=own.get("overdispersion", np.ones(1)),
-                concepts=[Concept(first_row, Scale(*scale), sums) for first_row, scale, sums in concepts],
-            )
-            if "waiting" in own:
-                monitor.waiting[kind] = own["waiting"]
-        empty = RareWatcher()._asdict()
-        monitor.rare = RareWatcher._make(arrays.get(f"monitor-rare-{name}", empty[name]) for name in empty)
-        if "monitor-rare-waiting" in arrays:
-            monitor.waiting["rare"] = arrays["monitor-rare-waiting"]
-        return monitor
+            parts[kind] = {name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)}
+        waiting = {kind: own.pop("waiting") for kind, own in parts.items() if "waiting" in own}
+        watchers = {kind: Watcher.from_arrays(features, rows_seen, parts[kind]) for kind in KINDS}
+        return cls(watchers, int(arrays.get("monitor-rows", rows_seen)), waiting, alerts, RareWatcher(**parts["rare"]))

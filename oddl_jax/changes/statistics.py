@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oddl_jax.kernels.scaling import clipped_scores, quantiles
+
 FARTHEST_SCORE = 3.0
 LABEL_BITS = 4
 PER_FEATURE = 3
@@ -19,20 +21,12 @@ class Scale(NamedTuple):
 
 def scale_of(rows: np.ndarray) -> Scale:
     """Neither a missing value nor a lone outlier affects it much."""
-    is_there = ~np.isnan(rows)
-    count = np.maximum(is_there.sum(0), 1)
-    ordered = np.sort(rows, 0)  # NaN goes last
-    low, high = (np.take_along_axis(ordered, (share * count).astype(int)[None], 0)[0] for share in (0.02, 0.98))
-    tame = np.clip(rows, low, high)
+    count = np.maximum((~np.isnan(rows)).sum(0), 1)
+    tame = np.clip(rows, *quantiles(rows, 0.02, 0.98))
     centre = np.nansum(tame, 0) / count
     deviation = np.sqrt(np.nansum(np.square(tame - centre), 0) / count)
     unit = np.where(deviation > 1e-6 * np.abs(centre), deviation, 1e-6 * np.abs(centre) + 1e-30)
-    return Scale(centre, unit, np.abs(_scores(rows, centre, unit)).mean(0))
-
-
-def _scores(rows: np.ndarray, centre: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    scores = np.minimum(np.maximum((rows - centre) / unit, -FARTHEST_SCORE), FARTHEST_SCORE)
-    return np.where(np.isnan(rows), 0, scores)
+    return Scale(centre, unit, np.abs(clipped_scores(rows, centre, unit, FARTHEST_SCORE)).mean(0))
 
 
 def label_columns(y: np.ndarray) -> np.ndarray:
@@ -46,7 +40,7 @@ def factors(rows: np.ndarray, scale: Scale, features: int) -> tuple[np.ndarray, 
     (..., 1 + L): one, and the label's columns;
     (..., 3 × features + 2): each feature's level, spread and absence; one; and the loss, or zero.
     """
-    scores = _scores(rows, scale.centre, scale.unit)
+    scores = clipped_scores(rows, scale.centre, scale.unit, FARTHEST_SCORE)
     x = scores[..., :features]
     ones = np.ones_like(scores[..., :1])
     loss = scores[..., features : features + 1] if rows.shape[-1] > features else 0 * ones

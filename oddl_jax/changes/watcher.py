@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -71,6 +71,19 @@ class Watcher:
     overdispersion: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(1))  # kept across changes
     concepts: list[Concept] = dataclasses.field(default_factory=list)
 
+    def to_arrays(self) -> dict[str, Any]:
+        """Its fields, with the concepts' stacked. Some may be None or empty."""
+        concepts = {f"concept_{name}": [getattr(each, name) for each in self.concepts] for name in Concept._fields}
+        return {name: value for name, value in vars(self).items() if name not in ("features", "concepts")} | concepts
+
+    @classmethod
+    def from_arrays(cls, features: int, first_row: int, arrays: dict[str, Any]) -> Self:
+        """The inverse of `to_arrays`, from those that were not empty. It consumes the dict."""
+        stacked = zip(*(arrays.pop(f"concept_{name}", ()) for name in Concept._fields), strict=True)
+        concepts = [Concept(began, Scale(*scale), sums) for began, scale, sums in stacked]
+        scale = Scale(*arrays.pop("scale")) if "scale" in arrays else None
+        return cls(features, int(arrays.pop("first_row", first_row)), scale=scale, concepts=concepts, **arrays)
+
     def watch(self, blocks: np.ndarray, rows: np.ndarray) -> tuple[int, Change | Return | None]:
         """Takes the first few of blocks (B, N, K), whose last rows have the numbers `rows` (B,).
 
@@ -78,7 +91,9 @@ class Watcher:
         """
         if self.scale is None:
             self.opening = np.concatenate([blocks[0]] if self.opening is None else [self.opening, blocks[0]])
-            self._settle()
+            if len(self.opening) == SETTLING_BLOCKS * BLOCK_ROWS:
+                self.scale = scale_of(self.opening)
+                self._keep(self._history(self.opening.reshape(SETTLING_BLOCKS, BLOCK_ROWS, -1)), -1)
             return 1, None
         blocks = blocks[: max(FEATURES_AT_ONCE // self.features, 1)]
         if self.opening is not None:
@@ -165,11 +180,6 @@ class Watcher:
         self.concepts = [*self.concepts[1 - CONCEPTS_KEPT :], Concept(np.array(self.first_row), self.scale, sums)]
         self.first_row = row
         self.opening = self.scale = self.recent = self.older = None
-
-    def _settle(self) -> None:
-        if self.opening is not None and len(self.opening) == SETTLING_BLOCKS * BLOCK_ROWS:
-            self.scale = scale_of(self.opening)
-            self._keep(self._history(self.opening.reshape(SETTLING_BLOCKS, BLOCK_ROWS, -1)), -1)
 
     def _look_for_return(self) -> Return | None:
         """An earlier concept that describes the new rows well, if the one just left does not."""

@@ -5,7 +5,7 @@ far, determine which values are outliers and when the mean and deviation no long
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -181,10 +181,21 @@ def _restarted(moments: Moments) -> Moments:
     return moments._replace(rows=rows, mean=middle, deviation=moments.spread / NORMAL_SPREAD, low=middle, high=middle)
 
 
+def quantiles(x: np.ndarray, *shares: float) -> np.ndarray:
+    """(shares, D): in each column of x (N, D), the value that has that share of the others below it. NaN is ignored."""
+    places = np.outer(shares, (~np.isnan(x)).sum(0)).astype(int)
+    return np.take_along_axis(np.sort(x, 0), places, 0)
+
+
+def clipped_scores(x: Any, centre: Any, unit: Any, limit: Any, missing: float = 0.0) -> Any:
+    """Standard scores, of NumPy's arrays or JAX's, clipped so that one outlier cannot wreck a model."""
+    scores = (x - centre) / unit
+    arrays = scores.__array_namespace__()
+    return arrays.where(arrays.isnan(x), missing, scores.clip(-limit, limit))
+
+
 def standardise(moments: Moments, x: Array, limit: Array | float) -> Array:
-    """Standard scores, clipped so that one outlier cannot wreck a model."""
-    scores = (x - moments.mean) / jnp.where(moments.deviation > 0, moments.deviation, 1e-30)
-    return jnp.clip(jnp.where(jnp.isnan(x), 0, scores), -limit, limit)
+    return clipped_scores(x, moments.mean, jnp.where(moments.deviation > 0, moments.deviation, 1e-30), limit)
 
 
 def _own_scale(moments: Moments) -> Array:

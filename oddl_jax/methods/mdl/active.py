@@ -135,10 +135,6 @@ def active(family: Family[Model], settings: MdlSettings) -> Learner:
         return branch(switch_due, lambda: working_on(kept.stored, net_lead.argmax(), kept.reach), lambda: kept), info
 
     def predict(live: ActiveState[Model], x: Array) -> Prediction:
-        def alone(row: Array) -> Array:
-            adapted = family.adapt(live.working, row[None], jnp.ones(1, bool))
-            return family.probabilities(adapted, row[None])[0]
-
-        return Prediction(jax.lax.map(alone, x))
+        return family.predict_alone(lambda row, mask: family.adapt(live.working, row, mask), x)
 
     return Learner(jax.jit(init), step, predict)

@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.batch import Batch
+from oddl_jax.core.learner import Prediction
 from oddl_jax.settings.config import MdlSettings
 
 PRECISION = 1 / 16  # of a real number, in standard deviations of its feature
@@ -40,6 +42,12 @@ class Family(NamedTuple, Generic[Model]):
         """The adapted model and its φ₂ (Eq. 12)."""
         model = self.adapt(predecessor, x, mask)
         return model, self.transfer_bits(model, predecessor) + self.input_bits(model, x, mask)
+
+    def predict_alone(self, adapted: Callable[[Array, Array], Model], x: Array) -> Prediction:
+        """Each row as if it were the next, under the model `adapted(row, mask)`."""
+        return Prediction(
+            jax.lax.map(lambda row: self.probabilities(adapted(row, jnp.ones(1, bool)), row)[0], x[:, None])
+        )
 
 
 def real_bits(values: Array, scale: Array | float) -> Array:

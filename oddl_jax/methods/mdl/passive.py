@@ -73,10 +73,6 @@ def passive(family: Family[Model], settings: MdlSettings) -> Learner:
         return PassiveState(history, drafts, bits, next_reach(settings, live.reach, lags, bits), live.steps + 1), info
 
     def predict(live: PassiveState[Model], x: Array) -> Prediction:
-        def alone(row: Array) -> Array:
-            model, _ = solve(live, row[None], jnp.ones(1, bool))
-            return family.probabilities(model, row[None])[0]
-
-        return Prediction(jax.lax.map(alone, x))
+        return family.predict_alone(lambda row, mask: solve(live, row, mask)[0], x)
 
     return Learner(jax.jit(init), step, predict)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from oddl_jax.kernels.scaling import clipped_scores, quantiles
 from oddl_jax.methods.mdl_mixture.members import Targets
 
 NODES = 1024
@@ -56,12 +57,11 @@ class Scaled(NamedTuple):
 def scaled(values: np.ndarray) -> Scaled:
     """Of (N, D) values, by a sample's median and its median distance from it. A missing value scores least."""
     sample = np.nan_to_num(values[:: -(-len(values) // 64)].astype(float))
-    centre = np.sort(sample, 0)[len(sample) // 2]
-    distances = np.sort(np.abs(sample - centre), 0)
-    unit = np.where(distances[len(sample) // 2] > 0, distances[len(sample) // 2], distances[-1])
-    unit = np.where(unit > 0, unit, 1)
-    scores = np.clip((values - centre) / unit, -FARTHEST_SCORE, FARTHEST_SCORE)
-    return Scaled(np.where(np.isnan(scores), -2 * FARTHEST_SCORE, scores).astype(np.float32), centre, unit)
+    (centre,) = quantiles(sample, 0.5)
+    usual, farthest = quantiles(np.abs(sample - centre), 0.5, 0.999)
+    unit = np.select([usual > 0, farthest > 0], [usual, farthest], 1)
+    scores = clipped_scores(values, centre, unit, FARTHEST_SCORE, missing=-2 * FARTHEST_SCORE)
+    return Scaled(scores.astype(np.float32), centre, unit)
 
 
 class TreePlan(NamedTuple):
