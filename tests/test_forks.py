@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, blobs
+from test_features import bert  # noqa: F401
 
 from oddl_jax import DriftClassifier, DriftRegressor, OnlineClassifier
 
@@ -33,18 +34,17 @@ def refuses(*calls):
 """
 
 
-def doubled(rows):
-    return 2 * rows
-
-
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, bert):  # noqa: F811
     """Runs a program among some saved models."""
     x, y = blobs(rows=20)
     frame = pd.DataFrame(x, columns=list("abcdef"))
     online = OnlineClassifier("ridge", settings={"gate.filters": 8}).fit(x, y)
     online.save(tmp_path / "online")
-    OnlineClassifier("ridge", settings={"gate.filters": 8}, encoder=doubled).fit(x, y).save(tmp_path / "encoded")
+    encoded = OnlineClassifier("ridge", settings={"gate.filters": 8}, encoder=bert).fit(
+        ["card", "loan"] * 5, [0, 1] * 5
+    )
+    encoded.save(tmp_path / "encoded")
     drift = DriftClassifier(settings={"mdl.trees": False})
     regressor = DriftRegressor(settings={"mdl.trees": False})
     for name, estimator in {"drift": drift, "regressor": regressor}.items():
@@ -62,10 +62,10 @@ def test_loaded_models_work_in_a_child_and_used_ones_refuse(run):
     run("""
 import oddl_jax, pytest
 from oddl_jax import DriftClassifier, DriftRegressor, OnlineClassifier
-def doubled(rows):
-    return 2 * rows
 model, online = oddl_jax.load("online"), OnlineClassifier.load("online")
-encoded = OnlineClassifier.load("encoded", encoder=doubled)
+encoded = OnlineClassifier.load("encoded")
+encoder = oddl_jax.load_encoder(encoded.encoder, cache=False)
+with_open_encoder = oddl_jax.load("encoded", encoder=encoder)
 drift, regressor = DriftClassifier.load("drift"), DriftRegressor.load("regressor")
 unpickled_online, unpickled_drift = pickle.load(open("both.pickle", "rb"))
 shutil.rmtree(next(entry for entry in os.scandir("online/checkpoints") if entry.is_dir()))
@@ -75,7 +75,8 @@ with pytest.raises(oddl_jax.OddlError, match="damaged"):
 def work():
     for each in (model, online, unpickled_online):
         np.testing.assert_allclose(each.predict_proba(x).max(1), np.load("probabilities.npy").max(1), atol=1e-5)
-    assert encoded.score(x, y) == 1
+    for each in (encoded, with_open_encoder):
+        assert each.predict(["my card", "my loan"]).tolist() == [0, 1]
     assert drift.predict_proba_one(row) == unpickled_drift.predict_proba_one(row)
     regressor.learn_one(row, regressor.predict_one(row))
     online.partial_fit(x, y).save("later")
@@ -89,6 +90,7 @@ in_child(lambda: refuses(
     lambda: drift.predict_one(row), lambda: DriftRegressor().learn_one(row, 1), lambda: oddl_jax.merge([model, model]),
     lambda: oddl_jax.train(oddl_jax.get_config("split_digits"), "run"), lambda: oddl_jax.load_encoder("drift"),
     lambda: oddl_jax.solve_analogies([("a", "b")]), lambda: oddl_jax.write_report("drift"),
+    lambda: encoder.encode(["fee"]), lambda: encoded.predict(["cash"]),
 ))
 in_child(lambda: None)
 """)

@@ -102,17 +102,6 @@ def train(values: flags.FlagValues) -> None:
             print(f"{name:36}{value}")
 
 
-def predict(values: flags.FlagValues) -> None:
-    output = layout.output_path(values.output)
-    prepare_to_open(values)
-    from oddl_jax.cli.predictions import write_predictions
-    from oddl_jax.core import processes
-
-    with processes.all_devices(values.shard):
-        rows = write_predictions(values, output)
-    print(f"{rows:,} predictions: {values.output}")
-
-
 def inspect(values: flags.FlagValues) -> None:
     """With --workdir, the table is read as that model would read it."""
     from oddl_jax.cli import inspection

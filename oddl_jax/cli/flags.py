@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from absl import flags
 
@@ -34,7 +34,7 @@ _DECISION = " positive threshold alert_budget"
 _PREDICTING = "workdir data output data_dir set shard encoder keep probabilities false_alarms" + _METHOD + _DECISION
 COMMANDS = {
     "train": Command("commands", "seed continue_from shard coordinator quiet workers ray" + _METHOD + _RUN + _DECISION),
-    "predict": Command("commands", _PREDICTING, required="workdir data output"),
+    "predict": Command("predictions", _PREDICTING, required="workdir data output"),
     "inspect": Command("commands", "data target set config encoder workdir", required="data"),
     "report": Command("commands", "workdir" + _METHOD, required="workdir"),
     "rename": Command("editing", "workdir label output" + _METHOD, required="workdir label"),
@@ -65,7 +65,7 @@ _SINGLE = {
     "workers": "Ray workers that share the encoding and learning",
     "false_alarms": "predict: add is_novel, true for this share of familiar rows",
 }
-_PARSERS = {"seed": flags.IntegerParser(), "workers": flags.IntegerParser(), "false_alarms": flags.FloatParser()}
+_PARSERS: dict[str, Any] = dict.fromkeys(("seed", "workers"), flags.IntegerParser) | {"false_alarms": flags.FloatParser}
 _SWITCHES = {
     "shard": "spread the work over all devices",
     "probabilities": "predict: add a column for each class",
@@ -98,7 +98,7 @@ def define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for name, text in _SINGLE.items():
-        parser = _PARSERS.get(name, flags.ArgumentParser())
+        parser = _PARSERS.get(name, flags.ArgumentParser)()
         values[name] = _SingleFlag(parser, flags.ArgumentSerializer(), name, None, text)
     for name, text in _SWITCHES.items():
         flags.DEFINE_boolean(name, False, text, flag_values=values)

@@ -1,4 +1,4 @@
-"""The file of `oddl predict`: CSV, or Parquet if its name says so."""
+"""`oddl predict`, which writes CSV, or Parquet if its name says so."""
 
 import csv
 import itertools
@@ -12,6 +12,7 @@ import pyarrow.parquet
 from absl import flags
 
 from oddl_jax.cli import commands
+from oddl_jax.core import processes
 from oddl_jax.data import sources
 from oddl_jax.data.readers.cells import is_null
 from oddl_jax.errors import OddlError
@@ -21,6 +22,7 @@ from oddl_jax.model.model import Model
 from oddl_jax.model.novelty import novelty_of
 from oddl_jax.model.targets import Classes, Columns
 from oddl_jax.spreadsheets import as_text
+from oddl_jax.storage import layout
 from oddl_jax.storage.workdir import load
 
 # These say how one file is written. The first two are found afresh for each, and the rest default to the run's.
@@ -28,7 +30,14 @@ READING_SETTINGS = ("decimal", "sheet", "date_order", "encoding", "header", "quo
 _LIMITS = ("decision.threshold", "decision.alert_budget")
 
 
-def write_predictions(values: flags.FlagValues, output: Path) -> int:
+def predict(values: flags.FlagValues) -> None:
+    output = layout.output_path(values.output)
+    commands.prepare_to_open(values)
+    with processes.all_devices(values.shard):
+        print(f"{_write_predictions(values, output):,} predictions: {values.output}")
+
+
+def _write_predictions(values: flags.FlagValues, output: Path) -> int:
     """Returns the number of rows."""
     changes = commands.given_changes(values)
     usable = [f"stream.{name}" for name in (*READING_SETTINGS, "ignore")]

@@ -107,7 +107,7 @@ class Trainer:
         learner = make_learner(fields["config"], fields["spec"])
         shapes, structure = jax.tree.flatten(resizing.template(learner, frozen))
         state = jax.tree.unflatten(structure, list(map(trees.to_device, arrays, shapes)))
-        return cls(**fields | {"learner": learner, "state": state, "queue": trees.rebuilt(fields["queue"])})
+        return dataclasses.replace(cls(**fields), learner=learner, state=state, queue=trees.rebuilt(fields["queue"]))
 
     @property
     def batch_size(self) -> int:

@@ -49,6 +49,10 @@ class Snapshot(NamedTuple):
     changing: Arrays
     frozen: list[Arrays]
 
+    @property
+    def samples_seen(self) -> int:
+        return self.manifest["learned"] + len(self.changing.get("waiting-1", ()))
+
 
 def _seal(manifest: Manifest) -> str:
     return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:24]

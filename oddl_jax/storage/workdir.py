@@ -136,7 +136,7 @@ class Workdir:
         model = self.checkpoints.restore(config, preprocessor, snapshot)
         if warn_if_unfinished and not extra["complete"]:
             warn(
-                f"the run in {self.path} is unfinished: this is its model after {model.trainer.samples_seen:,} rows. "
+                f"the run in {self.path} is unfinished: this is its model after {snapshot.samples_seen:,} rows. "
                 "Unless it is still running, its training command finishes it"
             )
         return model, extra
