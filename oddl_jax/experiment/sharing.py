@@ -13,8 +13,7 @@ import numpy as np
 from oddl_jax.data.stream import Rows
 from oddl_jax.encoders.encoder import Computed, Encoder
 from oddl_jax.experiment.workers import Workers
-from oddl_jax.model import corrections
-from oddl_jax.model.merging import add_sums
+from oddl_jax.model import corrections, merging
 from oddl_jax.model.model import Model
 from oddl_jax.model.trainer import Progress, Trainer, no_rows
 
@@ -97,13 +96,7 @@ def learn_in_shards(
 
     for trainer in workers.map(_learn, tasks()):
         x, y, origins = sent.popleft()
-        own_origins = model.origins.after(x, y)
-        if own_origins.centre_alike(origins) and add_sums(model.trainer, trainer):
-            model.origins = own_origins
-            vars(model).pop("predictor", None)
-            merged = trainer.learned
-            yield iter([Progress(x[:merged], {}, {}, y[:merged], None, None, None)])
-            yield model.learn_rows(x[merged:], y[merged:])  # those short of a batch
-        else:
+        steps = merging.add_shard(model, trainer, origins, x, y)
+        if steps is None:
             say(f"{len(y):,} rows change the scaling of the columns, so they are learned without the workers")
-            yield model.learn_rows(x, y)
+        yield steps or model.learn_rows(x, y)

@@ -6,19 +6,21 @@ merged only while it still holds all of its rows, which are then learned under t
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from oddl_jax.core.batch import WeightedRows
 from oddl_jax.data.preprocessing import alignment
+from oddl_jax.data.preprocessing.centring import Origins
 from oddl_jax.encoders.encoder import DECIDING
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.model import corrections
 from oddl_jax.model.model import Model
 from oddl_jax.model.resizing import room_for
-from oddl_jax.model.trainer import Trainer
+from oddl_jax.model.trainer import Progress, Trainer
 
 _MUST_AGREE = ("method", "seed", "gate.", "stream.batch_size", "stream.class_weight")
 
@@ -35,6 +37,22 @@ def add_sums(trainer: Trainer, other: Trainer) -> bool:
     trainer.state = trainer.state._replace(live=live)
     trainer.learned += other.learned
     return True
+
+
+def add_shard(
+    model: Model, shard: Trainer, origins: Origins, x: np.ndarray, y: np.ndarray
+) -> Iterator[Progress] | None:
+    """`model.learn_rows(x, y)`, from an emptied trainer that has learned those rows as these origins centre them.
+
+    It is None, and nothing is learned, if the rows call for other features than the model's.
+    """
+    own_origins = model.origins.after(x, y)
+    if not (own_origins.centre_alike(origins) and add_sums(model.trainer, shard)):
+        return None
+    model.origins = own_origins
+    rows = shard.learned  # the others are short of a batch
+    added = Progress(x[:rows], {}, {}, y[:rows], None, None, None)
+    return itertools.chain([added], model.learn_rows(x[rows:], y[rows:]))
 
 
 def merge_models(models: Sequence[Model]) -> Model:

@@ -32,7 +32,7 @@ from oddl_jax.model.trainer import Trainer, WaitingRows, new_queue, no_rows
 from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import find_method
-from oddl_jax.storage import array_folders, array_reader, layout, migrations, state_arrays
+from oddl_jax.storage import array_folders, array_reader, layout, migrations
 from oddl_jax.storage.array_reader import Arrays, Read, in_another_process
 from oddl_jax.storage.layout import FORMAT_VERSION
 
@@ -105,7 +105,7 @@ class Checkpoints:
         state = trainer.state
         # The count is there because Orbax refuses to write nothing, and a state may be empty.
         rows = {"learned": trainer.learned, "waiting": tuple(trainer.waiting), "queue": trainer.queue}
-        changing = state_arrays.flatten({"live": state.live, "cache": state.cache, **rows})
+        changing = array_folders.flatten({"live": state.live, "cache": state.cache, **rows})
         changing["origins"] = model.origins.to_array()
         if model.monitor:
             changing |= model.monitor.to_arrays()
@@ -177,8 +177,8 @@ class Checkpoints:
         like = template(learner, len(snapshot.frozen))
         changing = {"live": like.live, "cache": like.cache, "queue": new_queue(config, spec, learner)}
         try:
-            changing = state_arrays.unflatten(changing, snapshot.changing)
-            frozen = [state_arrays.unflatten(like.frozen[0], arrays) for arrays in snapshot.frozen]
+            changing = array_folders.unflatten(changing, snapshot.changing)
+            frozen = [array_folders.unflatten(like.frozen[0], arrays) for arrays in snapshot.frozen]
         except KeyError as error:
             raise OddlError(f"{self.folder} was written by another learner: it lacks {error}") from None
         waiting = WaitingRows._make(
@@ -246,7 +246,7 @@ class Checkpoints:
             return name
 
         names = {id(entry): name for entry, name in self._written}
-        frozen_names = [names.get(id(entry)) or named("expert", state_arrays.flatten(entry)) for entry in frozen]
+        frozen_names = [names.get(id(entry)) or named("expert", array_folders.flatten(entry)) for entry in frozen]
         self._written = list(zip(frozen, frozen_names, strict=True))
         return {"state": named("state", changing), "frozen": frozen_names}
 
