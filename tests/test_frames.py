@@ -36,7 +36,7 @@ def ridge():
     ("frame", "column"),
     [
         (POLARS, pl.Series),
-        (POLARS.lazy(), lambda values: pl.DataFrame({"y": values}).to_series()),
+        (POLARS.lazy().cast({"meter": pl.Int128}), lambda values: pl.DataFrame({"y": values}).to_series()),
         (POLARS.to_arrow(), lambda values: pa.chunked_array([values])),
         (POLARS.to_arrow().to_batches()[0], pa.array),
     ],
@@ -74,7 +74,7 @@ def test_a_sparse_matrix_is_its_dense_one_unless_it_is_too_wide(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "y", [[["a"], ["a", "b"]], [{"a", "b"}, set()], np.eye(2), scipy.sparse.eye(2), pl.Series([[1, 2], [3]])]
+    "y", [[["a"], ["a", "b"]], [{"a"}, {"b"}], np.eye(2), scipy.sparse.eye(2), pl.Series([[1, 2], [3]])]
 )
 def test_several_labels_for_a_row_are_refused_by_name(y, tmp_path):
     fitted = ridge().fit(np.eye(2), ["a", "b"])

@@ -50,6 +50,13 @@ def quick_compile(is_used: bool) -> Work:
     return work
 
 
+def _one_row_at_a_time() -> None:
+    model = oddl_jax.DriftClassifier()
+    for row, label in zip(*(column.tolist() for column in _table(500)), strict=True):
+        model.predict_one(dict(enumerate(row)))
+        model.learn_one(dict(enumerate(row)), label)
+
+
 def one_kernel(is_used: bool) -> Work:
     import jax
 
@@ -58,20 +65,13 @@ def one_kernel(is_used: bool) -> Work:
 
     if not is_used:
         mock.patch("oddl_jax.kernels.devices.jit_as_one_kernel", as_usual).start()
-    return _warm(lambda: oddl_jax.DriftClassifier().learn_many(*_table(10_000)))
+    return _warm(_one_row_at_a_time)
 
 
 def row_stepper(is_used: bool) -> Work:
     if not is_used:
         mock.patch("oddl_jax.model.row_by_row.can_step", lambda trainer: False).start()
-
-    def work() -> None:
-        model = oddl_jax.DriftClassifier()
-        for row, label in zip(*(column.tolist() for column in _table(500)), strict=True):
-            model.predict_one(dict(enumerate(row)))
-            model.learn_one(dict(enumerate(row)), label)
-
-    return _warm(work)
+    return _warm(_one_row_at_a_time)
 
 
 def convolutions(is_used: bool) -> Work:
@@ -99,7 +99,7 @@ def convolutions(is_used: bool) -> Work:
 SHORTCUTS: dict[str, tuple[Callable[[bool], Work], str, str]] = {
     "adam": (adam, "Our Adam, in place of `optax.adam`", "`replay` on 8,000 images"),
     "quick_compile": (quick_compile, "`run.quick_compile`", "`split_digits`, with compiling"),
-    "one_kernel": (one_kernel, "The drift step as one kernel", "`learn_many` on 10,000 rows"),
+    "one_kernel": (one_kernel, "The drift step as one kernel", "`predict_one` and `learn_one` on 500 rows"),
     "row_stepper": (row_stepper, "A compiled step for single rows", "`predict_one` and `learn_one` on 500 rows"),
     "convolutions": (convolutions, "Convolutions outside the compiled loop", "a user's CNN on 1,500 images"),
 }

@@ -66,7 +66,8 @@ def train(
       config: the settings, from `get_config`.
       workdir: the folder for the run's checkpoints, logs and results. It must not hold a different run.
       data: your own rows, in place of `stream.path`. It is a pair `(x, y)`, or a mapping with `x_train` and any of
-        `y_train`, `task_train`, `x_test`, `y_test` and `task_test`.
+        `y_train`, `task_train`, `x_test`, `y_test` and `task_test`. Rows are an array, a sparse matrix or any
+        library's data frame.
       encoder: in place of `stream.encoder`, a pretrained model's name or folder, an `Encoder`, or a function from a
         batch of rows to their features.
       data_dir: where benchmarks are kept. By default it is `$ODDL_DATA_DIR`, or else the user's cache folder.

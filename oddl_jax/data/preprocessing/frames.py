@@ -1,5 +1,6 @@
 """Other libraries' frames, series and sparse matrices, as those of pandas and NumPy."""
 
+from collections.abc import Set
 from typing import Any
 
 import narwhals.stable.v2 as narwhals
@@ -21,21 +22,29 @@ def as_rows(x: Any) -> Any:
         return x.toarray()
     if isinstance(x, np.ndarray | list | pd.DataFrame | pd.Series):
         return x
-    if isinstance(x, pa.RecordBatch | pa.Array):  # narwhals takes only their chunked forms
-        x = pa.table(x) if isinstance(x, pa.RecordBatch) else pa.chunked_array(x)
+    if isinstance(x, pa.RecordBatch | pa.RecordBatchReader | pa.Array):  # narwhals takes only their chunked forms
+        x = pa.chunked_array(x) if isinstance(x, pa.Array) else pa.table(x)
     wrapped = narwhals.from_native(x, allow_series=True, pass_through=True)
     if isinstance(wrapped, narwhals.LazyFrame):
         wrapped = wrapped.collect()
     if isinstance(wrapped, narwhals.Series):
-        return _as_pandas(wrapped.to_frame().to_arrow()).iloc[:, 0]
-    return _as_pandas(wrapped.to_arrow()) if isinstance(wrapped, narwhals.DataFrame) else x
+        return _as_pandas(wrapped.to_frame()).iloc[:, 0]
+    return _as_pandas(wrapped) if isinstance(wrapped, narwhals.DataFrame) else x
 
 
-def _as_pandas(table: pa.Table) -> pd.DataFrame:
-    frame = table.to_pandas()
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_integer(column.type) and column.null_count and name in frame:  # floats would round long ones
-            frame[name] = pd.array(column.to_pylist())
+def _is_lost_in_arrow(column: narwhals.Series) -> bool:
+    """Arrow has no integers of 128 bits, and it turns integers beside a null into floats, which round long ones."""
+    if column.dtype in (narwhals.Int128, narwhals.UInt128):
+        return True
+    has_gaps = column.dtype.is_integer() and 0 < column.null_count() < len(column)
+    return has_gaps and max(-column.min(), column.max()) > 2**53
+
+
+def _as_pandas(table: narwhals.DataFrame) -> pd.DataFrame:
+    exact = list(filter(_is_lost_in_arrow, table.iter_columns()))
+    frame = table.with_columns(narwhals.lit(0).alias(each.name) for each in exact).to_arrow().to_pandas()
+    for column in exact:
+        frame[column.name] = pd.array(column.to_list())
     return frame
 
 
@@ -56,7 +65,7 @@ def as_labels(y: Any) -> np.ndarray:
         raise OddlError(f"y should be a 1d array with a label for each row, not {y!r:.60}")
     labels = np.fromiter(y, object)
     for row in np.flatnonzero([isinstance(label, SEVERAL) for label in labels]):
-        if len(labels[row]) != 1:
+        if len(labels[row]) != 1 or isinstance(labels[row], Set):
             raise OddlError(f"y, row {row}: {labels[row]!r:.60} is not one label. {ONE_LABEL}")
         (labels[row],) = labels[row]
     return labels

@@ -93,9 +93,7 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
         return as_prediction(*jax.lax.map(lambda row: forecast(live, row)[:2], x))
 
     def info(live: ScaledState, batch: Batch, records: Array) -> Info:
-        bits = jnp.where(batch.mask, jax.vmap(mixing.bits)(records, batch.y), 0).sum() / jnp.maximum(
-            batch.mask.sum(), 1
-        )
+        bits = jax.vmap(mixing.bits)(records, batch.y).sum(where=batch.mask) / jnp.maximum(batch.mask.sum(), 1)
         signal = jnp.bool(False)
         for group, state in zip(mixing.groups, live.inner.members, strict=True):
             signal |= group.is_due(state) if group.is_due else False

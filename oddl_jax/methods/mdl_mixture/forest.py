@@ -4,6 +4,7 @@ Trees are refitted on the host, and their leaves go on learning in the compiled 
 recent rows, trees of many rows, and stored trees, whose leaves stay as they were for when their concept returns.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -120,7 +121,7 @@ def forest(name: str, inputs: Callable[[Context], Array], features: int, targets
         predict,
         learn,
         is_due=is_due,
-        refit=lambda state, leads, has_rare_class: refit(state, targets, leads, has_rare_class),
+        refit=functools.partial(refit, targets),
         widen=widen,
     )
 
@@ -130,7 +131,7 @@ def is_due(state: Forest) -> Array:
     return (state.rows >= state.next_fit) | (has_waited & (state.lengths[-1].min() > state.alarm_bits))
 
 
-def refit(state: Forest, targets: Targets, leads: bool, has_rare_class: bool = False) -> Forest:
+def refit(targets: Targets, state: Forest, leads: bool, has_rare_class: bool) -> Forest:
     """Replaces the oldest trees. Fitting is most of the method's time, so it is rarer when other members do better."""
     host = jax.tree.map(np.array, state)
     rows = int(host.rows)
