@@ -32,7 +32,7 @@ def as_rows(x: Any) -> Any:
     return _as_pandas(wrapped) if isinstance(wrapped, narwhals.DataFrame) else x
 
 
-def _is_lost_in_arrow(column: narwhals.Series) -> bool:
+def _is_lost_in_arrow(column: Any) -> bool:
     """Arrow has no integers of 128 bits, and it turns integers beside a null into floats, which round long ones."""
     if column.dtype in (narwhals.Int128, narwhals.UInt128):
         return True
@@ -41,7 +41,7 @@ def _is_lost_in_arrow(column: narwhals.Series) -> bool:
 
 
 def _as_pandas(table: narwhals.DataFrame) -> pd.DataFrame:
-    exact = list(filter(_is_lost_in_arrow, table.iter_columns()))
+    exact = [column for column in table.iter_columns() if _is_lost_in_arrow(column)]
     frame = table.with_columns(narwhals.lit(0).alias(each.name) for each in exact).to_arrow().to_pandas()
     for column in exact:
         frame[column.name] = pd.array(column.to_list())
