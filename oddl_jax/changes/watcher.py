@@ -78,11 +78,12 @@ class Watcher:
 
     @classmethod
     def from_arrays(cls, features: int, first_row: int, arrays: dict[str, Any]) -> Self:
-        """The inverse of `to_arrays`, from those that were not empty. It consumes the dict."""
-        stacked = zip(*(arrays.pop(f"concept_{name}", ()) for name in Concept._fields), strict=True)
+        """The inverse of `to_arrays`, from those that were not empty."""
+        stacked = zip(*(arrays.get(f"concept_{name}", ()) for name in Concept._fields), strict=True)
         concepts = [Concept(began, Scale(*scale), sums) for began, scale, sums in stacked]
-        scale = Scale(*arrays.pop("scale")) if "scale" in arrays else None
-        return cls(features, int(arrays.pop("first_row", first_row)), scale=scale, concepts=concepts, **arrays)
+        scale = Scale(*arrays["scale"]) if "scale" in arrays else None
+        plain = {name: arrays[name] for name in ("opening", "recent", "older", "overdispersion") if name in arrays}
+        return cls(features, int(arrays.get("first_row", first_row)), scale=scale, concepts=concepts, **plain)
 
     def watch(self, blocks: np.ndarray, rows: np.ndarray) -> tuple[int, Change | Return | None]:
         """Takes the first few of blocks (B, N, K), whose last rows have the numbers `rows` (B,).
