@@ -69,6 +69,7 @@ nav:
       - how-to/encoders.md
       - how-to/adapters.md
       - how-to/novelty.md
+      - how-to/members.md
       - how-to/networks.md
       - how-to/mixture-parts.md
       - how-to/learner.md

@@ -9,7 +9,7 @@ from oddl_jax.sweeps.plan import Setup
 
 # Raise a method's number, from 1, when a change alters what it computes, beyond rounding and random draws.
 # tests/test_learners.py notices such a change. Changed configs need nothing: records hold their settings.
-REVISIONS: dict[str, int] = {}
+REVISIONS: dict[str, int] = {"ridge": 2, "oddl_plus": 2, "oddl_lora": 2}
 DIRTY = "-dirty"
 
 
@@ -30,7 +30,8 @@ def definition(settings: dict[str, Any]) -> dict[str, Any]:
     defaults = Config(method=method).flat()
     chosen = {key: value for key, value in settings.items() if value != defaults.get(key)}
     relevant = {key: value for key, value in chosen.items() if _can_change_a_score(key, settings)}
-    return {"revision": REVISIONS.get(method, 1), "settings": relevant}
+    has_members = method != "oddl_plus" or settings["stream.labelled"]  # its second revision changed nothing else
+    return {"revision": REVISIONS.get(method, 1) - (not has_members), "settings": relevant}
 
 
 def why_outdated(record: dict[str, Any], setup: Setup) -> str:

@@ -1,6 +1,6 @@
 """The public API for research: whole learners, the parts of the mixture, networks, and building blocks."""
 
-from oddl_jax.core.batch import Batch, join_batches, make_batches
+from oddl_jax.core.batch import Batch, WeightedRows, join_batches, make_batches
 from oddl_jax.core.learner import Info, Learner, Legend, Prediction, State
 from oddl_jax.core.loop import scan_learner
 from oddl_jax.core.memory import Memory, empty_memory, priority_update, reservoir_update, sample_memory
@@ -12,10 +12,13 @@ from oddl_jax.experts.pretrained import PretrainedBackbone
 from oddl_jax.experts.replay import replayed_rows
 from oddl_jax.experts.scoring import Experts
 from oddl_jax.experts.stacked import stacked_discrepancy, stacked_elbo, stacked_iwelbo
-from oddl_jax.gate.gate import Gate
 from oddl_jax.kernels.discrepancy import class_distance, disagreement, discrepancy, reconstruction_distance
 from oddl_jax.kernels.likelihood import bernoulli_log_likelihood, elbo, gaussian_log_likelihood, iwelbo
 from oddl_jax.kernels.stacks import Stack, map_stack, stack
+from oddl_jax.members.combined import combined
+from oddl_jax.members.contract import Evidence, Member, MemberEditing
+from oddl_jax.members.densities import density_member
+from oddl_jax.members.gate import gate_member
 from oddl_jax.methods.mixtures import mixture_learner
 from oddl_jax.methods.oddl.contracts import (
     Comparison,
@@ -35,8 +38,11 @@ from oddl_jax.methods.oddl.discrepancy_rules import (
 from oddl_jax.methods.oddl.elbo_router import elbo_router
 from oddl_jax.methods.oddl.initialisers import copy_nearest, random_weights
 from oddl_jax.methods.oddl.policies import evict_oldest, evict_random, keep_novel
+from oddl_jax.methods.oddl_lora.experts import AdapterExpert
+from oddl_jax.methods.oddl_lora.learner import adapter_router
+from oddl_jax.methods.oddl_lora.mean_shift_rule import mean_shift_rule
 from oddl_jax.methods.oddl_plus.code_length_rule import code_length_rule
-from oddl_jax.methods.oddl_plus.gate_router import gate_router
+from oddl_jax.methods.oddl_plus.gate_router import Gate, gate_router
 from oddl_jax.model.factory import make_learner
 from oddl_jax.networks.augment import augment
 from oddl_jax.networks.backbones import Mlp, ResNet18
@@ -46,12 +52,14 @@ from oddl_jax.settings.fields import setting
 from oddl_jax.settings.registry import register_method
 
 __all__ = [
+    "AdapterExpert",
     "Batch",
     "Comparison",
     "ConvDecoder",
     "ConvEncoder",
     "DenseDecoder",
     "DenseEncoder",
+    "Evidence",
     "ExpansionRule",
     "Expert",
     "ExpertModel",
@@ -63,6 +71,8 @@ __all__ = [
     "Info",
     "Learner",
     "Legend",
+    "Member",
+    "MemberEditing",
     "Memory",
     "MemoryPolicy",
     "Mlp",
@@ -76,12 +86,16 @@ __all__ = [
     "State",
     "Verdict",
     "Watch",
+    "WeightedRows",
+    "adapter_router",
     "augment",
     "bernoulli_log_likelihood",
     "class_distance",
     "classifier_discrepancy",
     "code_length_rule",
+    "combined",
     "copy_nearest",
+    "density_member",
     "disagreement",
     "discrepancy",
     "elbo",
@@ -90,6 +104,7 @@ __all__ = [
     "evict_oldest",
     "evict_random",
     "expert_model",
+    "gate_member",
     "gate_router",
     "gaussian_log_likelihood",
     "gradient_step",
@@ -100,6 +115,7 @@ __all__ = [
     "make_batches",
     "make_learner",
     "map_stack",
+    "mean_shift_rule",
     "mixture_learner",
     "priority_update",
     "random_weights",

@@ -50,3 +50,25 @@ def server(tmp_path):
         threading.Thread(target=httpd.serve_forever, daemon=True).start()
         yield folder, f"http://127.0.0.1:{httpd.server_port}/"
         httpd.shutdown()
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    import tiny_bert
+
+    return tiny_bert.write(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture
+def own_method(request):
+    """Registers a factory for one test, and returns the method's name."""
+    from oddl_jax import parts
+    from oddl_jax.settings.registry import METHODS
+
+    def register(build, **options):
+        name = f"own_{len(METHODS)}"
+        parts.register_method(name, build, **options)
+        request.addfinalizer(lambda: METHODS.pop(name))
+        return name
+
+    return register

@@ -8,18 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import blobs, feed, small_config, start
+from tiny_bert import reviews, spec_of
 
 from experiments.low_precision import emulating
-from oddl_jax import parts
+from oddl_jax import load_encoder, parts
 from oddl_jax.core import loop
-from oddl_jax.core.batch import WeightedRows
+from oddl_jax.encoders.trainable import TrainableEncoder
 from oddl_jax.experiment import accelerators
+from oddl_jax.experts.adapters import AdapterModel
 from oddl_jax.experts.stacked import log_densities
-from oddl_jax.gate.gate import GateReadout
+from oddl_jax.kernels import densities, features, ridge
 from oddl_jax.methods.oddl_plus import code_length_rule
-from oddl_jax.methods.oddl_plus.gate_router import Combination
 from oddl_jax.model.predictor import Predictor
-from oddl_jax.parts import Gate
 from oddl_jax.settings.registry import METHODS
 
 SPEC = parts.Spec((8, 8, 3), 4)
@@ -56,16 +56,21 @@ def check_for_accelerators(function, *arguments):
         for equation, names in found
         if equation.primitive.name in ("dot_general", "conv_general_dilated")
         and "HIGHEST" not in str(equation.params["precision"])
-        and not any(network in names for network in ("WithHead", "Decoder"))
+        and not any(network in names for network in ("WithHead", "Decoder", "Network", "adapter_head"))
     ]
     assert not rounded
     return {equation.primitive.name for equation, _ in found}
 
 
+def traced_readout(method, learner, live):
+    if hasattr(live, "router") or method == "cn_dpm":
+        return parts.stack([live.prior if method == "cn_dpm" else live.trainee.best])
+    return learner.readout(parts.State(live))
+
+
 @pytest.mark.parametrize("method", [*BUILT_IN, "probabilistic"])
 @pytest.mark.long
 def test_every_methods_loop_and_prediction_suit_an_accelerator(method, pretend):
-    pretend()
     changes = {"oddl_s2": RESNET, "probabilistic": {"mdl.family": "probabilistic"}}.get(method, {})
     method = method.replace("probabilistic", "mdl_active")
     # The name keeps this learner apart from those that other tests share.
@@ -73,6 +78,12 @@ def test_every_methods_loop_and_prediction_suit_an_accelerator(method, pretend):
     spec = parts.Spec(SPEC.shape, 0 if METHODS[method].labels is False else 4)
     learner = parts.make_learner(config, spec)
     live = jax.eval_shape(learner.init, KEY).live
+    # An ensemble's readout runs on the host, and a prediction needs only its shapes.
+    readout = learner.readout(learner.init(KEY)) if method in ("ridge", "oddl_plus") else None
+    pretend()
+    if readout is None:
+        check_for_accelerators(functools.partial(traced_readout, method, learner), live)
+        readout = jax.eval_shape(functools.partial(traced_readout, method, learner), live)
 
     def chunk(live, batches):
         stepping = loop.Stepping(learner, prequential=METHODS[method].drift, skips=METHODS[method].drift)
@@ -83,34 +94,37 @@ def test_every_methods_loop_and_prediction_suit_an_accelerator(method, pretend):
     # A GPU waits for the host at every branch, and at every turn of a loop whose length is not fixed.
     waits = check_for_accelerators(learner.step, live, BATCH) & {"while", "cond"}
     assert not waits or method == "cn_dpm"  # it waits, to train only the experts that have rows
-    check_for_accelerators(learner.predict, readout_shapes(config, learner, live), BATCH.x)
+    check_for_accelerators(learner.predict, readout, BATCH.x)
 
 
-def readout_shapes(config, learner, live):
-    """A readout runs on the host, so it is traced here in pieces. Each piece is checked too."""
+@pytest.mark.parametrize("method", ["oddl_lora", "single_lora"])
+@pytest.mark.long
+def test_the_adapters_suit_an_accelerator(method, bert, pretend):
+    encoder = TrainableEncoder(load_encoder(bert), 16)
+    spec = spec_of(encoder)
+    config = small_config(method, name="accelerator")
+    learner = parts.make_learner(config, spec)
+    batch = parts.Batch(encoder.encode(reviews(["film"], 10)[0]).features, BATCH.y % 2, BATCH.mask)
+    state = learner.init(KEY)
+    readout = learner.readout(state._replace(live=learner.step(state.live, batch)[0]))
+    pretend()
+    assert not check_for_accelerators(learner.step, state.live, batch) & {"while", "cond"}
+    check_for_accelerators(learner.predict, readout, batch.x)
+    model = AdapterModel(config.adapter, spec)
+    check_for_accelerators(model._trained, encoder.weights, model.start_training(model.init(KEY)), batch, None)
 
-    def solved_gate(state):
-        gate = Gate(config.gate, SPEC, 10)
-        extractor = gate.features.fit(KEY, state.waiting.rows)
-        sums = gate._add(state.sums, extractor, WeightedRows(*state.waiting.rows))
-        return GateReadout(extractor, gate._solve(sums, extractor, state.waiting.rows)[0])
 
-    def readout(live):
-        if config.method == "ridge":
-            return solved_gate(live)
-        if config.method == "cn_dpm":
-            return parts.stack([live.prior])
-        if not hasattr(live, "router"):
-            return learner.readout(parts.State(live))
-        experts = parts.stack([live.trainee.best])
-        return (
-            Combination(solved_gate(live.router.gate), experts, jnp.ones(3), None, jnp.zeros(0))
-            if live.router
-            else experts
-        )
+def test_the_kernels_of_the_members_suit_an_accelerator(pretend):
+    def solved(images, y, weights):
+        filters = features.fit_patch_filters(KEY, images, weights, 4)
+        x = jax.vmap(lambda image: features.image_features(filters, image, True))(images)
+        h = features.projected_features(features.fit_projection(KEY, x, weights > 0, 12, True), x)
+        regression = ridge.solve(ridge.accumulate(ridge.empty_sums(12, 4), h, y, weights), 0.05)
+        sums = densities.accumulate(densities.empty_sums(KEY, 12, 4), h, y, weights)
+        return ridge.left_out(*regression, h, y), densities.left_out(sums, densities.solve(sums), h, y, weights)
 
-    check_for_accelerators(readout, live)
-    return jax.eval_shape(readout, live)
+    pretend()
+    assert "dot_general" in check_for_accelerators(solved, BATCH.x, BATCH.y, np.ones(10, np.float32))
 
 
 @pytest.mark.parametrize("method", ["oddl_s2", "oddl_u", "oddl_plus"])
@@ -130,14 +144,15 @@ def test_a_review_suits_an_accelerator(method, pretend):
 def test_the_kernels_give_what_the_cpu_paths_give(pretend):
     config = small_config("oddl_plus")
     model = parts.expert_model(config, SPEC)
-    gate = Gate(config.gate, SPEC, 10)
+    gate = parts.gate_member(config, SPEC)
     init = jax.jit(lambda key: model.observe(model.init(key), BATCH))
     experts = parts.stack([init(key) for key in jax.random.split(KEY, 3)])
-    extractor = jax.jit(gate.features.fit)(KEY, BATCH)
+    rows = parts.WeightedRows(BATCH.x, BATCH.y, np.ones(10, np.float32))
+    solution = gate.solve(gate.learn(gate.init(KEY), rows), rows)
 
     def outputs():
-        densities = functools.partial(log_densities.__wrapped__, model, 20, False)
-        return jax.jit(lambda x: (gate.features(extractor, x), densities(experts, x)))(IMAGES)
+        of_experts = functools.partial(log_densities.__wrapped__, model, 20, False)
+        return jax.jit(lambda x: (gate.scores(solution, x), of_experts(experts, x)))(IMAGES)
 
     on_cpu = outputs()
     pretend()

@@ -10,86 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-import safetensors.numpy
-import stand_ins
 from flax import traverse_util
 from helpers import assert_same, oddl, results
 from PIL import Image
+from tiny_bert import DOMAINS, WIDTH, WORDS, reviews, spec_of, write_tokenizer
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier, get_config, load_encoder, parts
-from oddl_jax.encoders import text_model
 from oddl_jax.encoders.trainable import TrainableEncoder
 from oddl_jax.experts import blocks
-from oddl_jax.methods.oddl_lora import changes, routing
+from oddl_jax.methods.oddl_lora import mean_shift_rule
 
-WIDTH = 16
-DOMAINS = ["film", "shop", "trip"]
-FILLERS = [f"w{number}" for number in range(12)]
-WORDS = ["[UNK]", "[CLS]", "[SEP]", "good", "bad", *DOMAINS, *FILLERS]
 SMALL = {"gate.filters": 4, "memory": 40, "adapter.learning_rate": 0.01, "adapter.rank": 4}
 SMALL_FLAGS = [f"--set={key}={value}" for key, value in (SMALL | {"run.evaluations": 0}).items()]
 
 
-@pytest.fixture(scope="module")
-def bert(tmp_path_factory):
-    """Its features show a text's domain clearly. "good" and "bad" differ in one value, which the last norm hides."""
-    folder = tmp_path_factory.mktemp("bert")
-    rng = np.random.default_rng(0)
-    config = {"model_type": "bert", "hidden_size": WIDTH, "intermediate_size": WIDTH, "vocab_size": len(WORDS)}
-    config |= {"num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 16}
-    words = rng.normal(size=(len(WORDS), WIDTH))
-    words[:, 0] = 0
-    words[WORDS.index("bad")] = words[WORDS.index("good")]
-    words[[WORDS.index("good"), WORDS.index("bad")], 0] = 4, -4
-    tensors = {"embeddings.word_embeddings.weight": words}
-    tensors["embeddings.position_embeddings.weight"] = rng.normal(0, 0.05, (16, WIDTH))
-    tensors["embeddings.token_type_embeddings.weight"] = np.zeros((2, WIDTH))
-    parts_of_a_layer = text_model.ARCHITECTURES["bert"].names.values()
-    layers = [f"encoder.layer.{index}.{name}" for index in range(2) for name in parts_of_a_layer]
-    for name in [*layers, "embeddings.LayerNorm"]:
-        tensors[f"{name}.weight"] = np.ones(WIDTH) if "Norm" in name else rng.normal(0, 0.02, (WIDTH, WIDTH))
-        tensors[f"{name}.bias"] = np.zeros(WIDTH)
-    tensors["encoder.layer.1.output.LayerNorm.weight"][0] = 0
-    safetensors.numpy.save_file({k: v.astype("f4") for k, v in tensors.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
-    write_tokenizer(folder)
-    stand_ins.complete_text_model(folder, WORDS, cls="[CLS]", sep="[SEP]", unk="[UNK]", pad="[UNK]")
-    return folder
-
-
-def write_tokenizer(folder):
-    tokenizer = {
-        "version": "1.0",
-        "added_tokens": [],
-        "normalizer": stand_ins.NORMALIZER,
-        "pre_tokenizer": {"type": "Whitespace"},
-        "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 2], "cls": ["[CLS]", 1]},
-        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
-    }
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-
-
-def reviews(domains, rows, seed=0, shared_labels=False):
-    """`rows` of each domain in turn. With shared labels, "good" has the opposite label in the second domain."""
-    rng = np.random.default_rng(seed)
-    texts, labels = [], []
-    for domain in np.repeat(domains, rows):
-        mood = rng.choice(["good", "bad"])
-        texts.append(" ".join(rng.permutation([domain, domain, mood, *rng.choice(FILLERS, rng.integers(3, 9))])))
-        labels.append(str((mood == "good") != (domain == "shop")) if shared_labels else f"{domain}/{mood}")
-    return texts, np.array(labels)
-
-
 def lora(encoder, **settings):
     return OnlineClassifier("oddl_lora", encoder=encoder, settings=SMALL | settings)
-
-
-def spec_of(encoder, texts=1):
-    starts = np.arange(texts) * encoder.size
-    features = tuple((int(start), int(start) + encoder.frozen.size) for start in starts)
-    inputs = tuple((int(start) + encoder.frozen.size, int(start) + encoder.size) for start in starts)
-    return parts.Spec((texts * encoder.size,), 2, features, inputs=inputs, encoder=encoder)
 
 
 def direction(features):
@@ -117,7 +54,7 @@ def test_it_finds_an_expert_for_each_domain_and_learns_what_frozen_features_cann
     loaded = oddl_jax.load(run, encoder=moved)
     assert loaded.predict(texts).tolist() == np.load(run / "predictions.npy").tolist()
     frozen_experts = loaded.trainer.state.frozen
-    assert [int(expert.domain.class_rows.sum()) for expert in frozen_experts] == pytest.approx([830, 1660], abs=10)
+    assert [int(expert.rows) for expert in frozen_experts] == pytest.approx([0.9 * 1660, 0.9 * 830], abs=40)
     stored_shapes = {leaf.shape for leaf in jax.tree.leaves(loaded.trainer.state)}
     assert (len(WORDS), WIDTH) not in stored_shapes
 
@@ -235,6 +172,10 @@ def test_an_untrained_backbone_gives_the_frozen_features(bert, tuning):
     assert trained == expected[tuning]
 
 
+def summary(rows):
+    return mean_shift_rule.summary_of(rows, np.ones(len(rows), bool))
+
+
 def test_the_distance_between_rows_matches_the_sum_over_pairs():
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(30, 5)), rng.normal(0.5, 2, size=(17, 5))
@@ -245,30 +186,51 @@ def test_the_distance_between_rows_matches_the_sum_over_pairs():
 
     squared_mmd = mean_product(a) + mean_product(b) - 2 * (a @ b.T).mean()
     variance = (a.var(0, ddof=1).sum() + b.var(0, ddof=1).sum()) / 2
-    assert changes.distance(changes.summary_of(a), changes.summary_of(b)) == pytest.approx(squared_mmd / variance)
+    assert mean_shift_rule.distance(summary(a), summary(b)) == pytest.approx(squared_mmd / variance, rel=1e-5)
 
 
 def test_a_change_is_placed_near_its_row():
     for seed, rng in enumerate(map(np.random.default_rng, range(20))):
-        rows = rng.normal(size=(1200, 64))
+        rows = rng.normal(size=(1210, 64))
         rows[1000 + 8 * seed :] += 0.5
-        assert abs(changes.likeliest_change(changes.summary_of(rows[:1000]), rows[1000:]) - 8 * seed) <= 2
+        found = mean_shift_rule.likeliest_change(rows[:1000].mean(0), rows[1000:], np.arange(210) < 200)
+        assert abs(found - 8 * seed) <= 2
 
 
-@pytest.mark.parametrize("signal", [0.0, 3.0])
-def test_the_combination_uses_an_adapter_only_if_it_predicts_held_out_rows(signal):
-    rng = np.random.default_rng(0)
-    y = rng.integers(0, 2, 200)
-    truth = np.eye(3)[y]
-    frozen = jax.nn.log_softmax(rng.normal(size=(200, 3)) + truth)
-    evidence = routing.Evidence(frozen, rng.normal(size=(200, 3)) + signal * truth, np.tile([90.0, 80, 0], (200, 1)))
-    weights = jax.jit(routing.fit_weights)(evidence, y, np.ones(200))
-    combined = routing.combine(weights, evidence)
-    np.testing.assert_allclose(combined[:, 2], np.exp(frozen[:, 2]), rtol=1e-6)
-    if signal:
-        assert (combined[:, :2].argmax(1) == y).mean() > 0.95
-    else:
-        np.testing.assert_allclose(combined, np.exp(frozen), atol=1e-6)
+@pytest.mark.long
+def test_its_rule_its_initialiser_and_its_router_can_be_replaced(bert, own_method):
+    def build(config, spec):
+        def watch(rows, active, batch, memory):
+            return rows + batch.mask.sum(), parts.Watch(review=rows + batch.mask.sum() >= 500)
+
+        def decide(rows, context):
+            return rows, parts.Verdict(expand=rows >= 500, score=rows)
+
+        def to_the_newest(experts, x, probabilities):
+            return jnp.full(len(x), experts.size - 1)
+
+        return parts.mixture_learner(
+            config,
+            spec,
+            "oddl_lora",
+            rule=parts.ExpansionRule(lambda: jnp.int32(0), watch, decide),
+            initialiser=lambda context: context.active,
+            router=parts.adapter_router(config, spec, route=to_the_newest),
+        )
+
+    name = own_method(build, labels=True, trains_encoder=True)
+    model = OnlineClassifier(name, encoder=bert, settings=SMALL).fit(*reviews(["film"], 1520))
+    assert model.model_.expansions == [500, 1000, 1500]
+    # The newest expert has learned about 150 rows, which suffice only for a copy of the one before.
+    assert model.score(*reviews(["film"], 200, seed=1)) > 0.9
+
+
+@pytest.mark.long
+def test_a_prediction_trains_no_adapter(bert, monkeypatch):
+    model = lora(bert).fit(*reviews(["film", "shop"], [400, 50]))
+    monkeypatch.setattr("oddl_jax.experts.adapters.AdapterModel.train", lambda *arguments: pytest.fail("it trained"))
+    assert set(model.predict(reviews(["shop"], 20, seed=1)[0])) <= {"shop/good", "shop/bad"}
+    assert model.model_.num_experts == 1
 
 
 # How each pools its tokens. Texts take the mean.

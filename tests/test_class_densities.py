@@ -3,10 +3,8 @@
 import jax
 import numpy as np
 import pytest
-import scipy.optimize
-import scipy.special
 
-from oddl_jax.methods.oddl_plus import class_densities as kernels
+from oddl_jax.kernels import densities as kernels
 
 FEATURES, RANK, ROWS = 20, 8, 64
 SIZES = (40, 17, 4, 2, 1, 0)
@@ -15,7 +13,6 @@ accumulate = jax.jit(kernels.accumulate)
 solve = jax.jit(kernels.solve)
 distances = jax.jit(kernels.distances)
 left_out = jax.jit(lambda sums, densities, x, y: kernels.left_out(sums, densities, x, y, y >= 0))
-fit_weights = jax.jit(kernels.fit_weights)
 
 
 def sample(seed=0):
@@ -115,7 +112,7 @@ def test_units_and_origin_do_not_matter(scale, shift):
 
 
 @pytest.mark.parametrize("case", ["nothing learned", "zeros", "repeated rows", "one wide class"])
-def test_degenerate_rows_give_probabilities(case):
+def test_degenerate_rows_give_finite_scores(case):
     x, y = sample()
     repeated = x[y]
     rows = {"zeros": 0 * x, "repeated rows": repeated, "one wide class": np.where(y[:, None] == 3, 1e3 * x, repeated)}
@@ -124,34 +121,12 @@ def test_degenerate_rows_give_probabilities(case):
     sums = accumulate(kernels.empty_sums(jax.random.key(0), FEATURES, len(SIZES), RANK), rows, y, mask)
     densities = solve(sums)
     scores = kernels.class_scores(densities, left_out(sums, densities, rows, y))
-    weights = fit_weights(np.zeros_like(scores), scores, sums.counts, y, mask.astype(np.float32))
-    probabilities = np.exp(kernels.combine(weights, np.zeros_like(scores), scores, sums.counts))
-    np.testing.assert_allclose(probabilities.sum(1), 1, rtol=1e-5)
-    assert case == "nothing learned" or not probabilities[:, -1].any()
-
-
-def test_weights_give_the_shortest_code():
-    rng = np.random.default_rng(0)
-    counts = np.array([200.0, 40, 5, 2], np.float32)
-    gate, scores = rng.normal(size=(2, 500, 4)).astype(np.float32) / 3
-    y = np.argmax(9 * gate + 2 * scores - 0.6 * np.log(counts) + rng.gumbel(size=gate.shape), 1)
-    start = np.log(kernels.DEFAULT_WEIGHTS)
-
-    def nats(log_weights):
-        a, b, c = np.exp(log_weights)
-        of_label = scipy.special.log_softmax(a * gate + b * scores - c * np.log(counts), 1)[np.arange(500), y]
-        return -of_label.sum() + kernels.PRIOR_STRENGTH * np.square(log_weights - start).sum()
-
-    best = np.exp(scipy.optimize.minimize(nats, start).x)
-    np.testing.assert_allclose(fit_weights(gate, scores, counts, y, np.ones(500)), best, rtol=0.02)
-    np.testing.assert_allclose(fit_weights(gate, scores, counts, y, np.zeros(500)), kernels.DEFAULT_WEIGHTS, rtol=1e-5)
+    assert np.isfinite(scores).all() and (scores[:, -1] == kernels.UNSEEN).all()
 
 
 def test_rows_of_other_classes_are_novel():
     x, y = sample()
     sums = learned(x, y)
-    no_gate = np.zeros((ROWS, len(SIZES)))
-    known = kernels.novelty(left_out(sums, solve(sums), x, y), no_gate)[y < 2]
-    unknown = kernels.novelty(distances(solve(sums), 2 * sample(1)[0]), no_gate)
+    known = kernels.novelty(left_out(sums, solve(sums), x, y))[y < 2]
+    unknown = kernels.novelty(distances(solve(sums), 2 * sample(1)[0]))
     assert np.mean(unknown[:, None] > known) > 0.9
-    assert (kernels.novelty(distances(solve(sums), 2 * sample(1)[0]), no_gate + 1) < unknown).all()

@@ -124,7 +124,7 @@ def test_forgetting_empties_the_feature_cache_of_those_rows_even_the_second_time
 
 
 @each_method
-def test_rows_that_were_never_learned_are_found_by_the_sums_alone(method):
+def test_rows_that_were_never_learned_are_refused(method):
     x, y = rows(1100, width=60)
     model = classifier(method, gate__filters=160).fit(x, y)
     other_x, other_y = rows(1, seed=5, width=60)
@@ -134,6 +134,42 @@ def test_rows_that_were_never_learned_are_found_by_the_sums_alone(method):
     model.forget(x[:1], y[:1])
     with pytest.raises(OddlError, match="forgotten already"):
         model.forget(x[:1], y[:1])
+
+
+@pytest.mark.parametrize("method, encoded", [("ridge", False), long("ridge", True), long("oddl_plus", True)])
+def test_a_large_model_finds_every_row_that_it_has_not_learned(method, encoded, tmp_path):
+    x, y = rows(25_000)
+    model = classifier(method, class_weight=None, **({} if encoded else {"encoder": None})).fit(x, y)
+    model.forget(x[:20], y[:20]).save(tmp_path)
+    model = OnlineClassifier.load(tmp_path, encoder=model.encoder).rename_labels({"a": "z"})
+    y = np.where(y == "a", "z", y)
+    other_x, _ = rows(5, seed=7)
+    for row in range(5):
+        for wrong in (x[[row]], y[[row]]), (other_x[[row]], y[[row]]), (x[[30 + row] * 2], y[[30 + row] * 2]):
+            with pytest.raises(OddlError, match="not learned"):
+                model.forget(*wrong)
+    assert model.forget(x[20:40], y[20:40]).score(x, y) > 0.75
+
+
+def test_a_row_is_still_found_after_new_categories_have_widened_the_table():
+    x, y = rows(1200, width=3)
+    table = pd.DataFrame(x).add_prefix("x").assign(shop=np.where(x[:, 0] > 1, "north", "south"))
+    table.loc[::7, "x1"] = np.nan
+    model = classifier("ridge", None).fit(table, y)
+    model.partial_fit(table[:200].assign(shop=[f"shop {row % 40}" for row in range(200)]), y[:200])
+    model.forget(table[:50], y[:50])
+    with pytest.raises(OddlError, match="forgotten already"):
+        model.forget(table[:1], y[:1])
+
+
+@pytest.mark.parametrize("method, weight", [("ridge", 1e5), long("ridge", 1e6), long("oddl_plus", 1e5)])
+def test_one_heavy_row_leaves_a_working_model_and_can_be_forgotten(method, weight):
+    x, y = rows(1500)
+    test = rows(1000, seed=1)
+    plain = classifier(method, None, class_weight=None).fit(x[1:], y[1:]).score(*test)
+    model = classifier(method, None, class_weight=None).fit(x, y, sample_weight=np.r_[weight, np.ones(1499)])
+    assert model.score(*test) > plain - 0.08
+    assert model.forget(x[:1], y[:1], sample_weight=weight).score(*test) > plain - 0.01
 
 
 def test_a_copy_that_stays_under_another_label_is_warned_of():
@@ -156,7 +192,7 @@ def test_a_class_can_be_forgotten_down_to_its_last_row(method):
 
 @pytest.mark.long
 def test_sums_that_a_sample_stood_in_for_are_rebuilt_without_the_rows(monkeypatch):
-    monkeypatch.setattr("oddl_jax.gate.gate.MOST_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("oddl_jax.members.intake.MOST_SAMPLE_ROWS", 2000)
     x, y = rows(6000)
     x[3000:] = 50 * x[3000:] + 200
     model = classifier("ridge", None, gate__filters=17).fit(x, y)

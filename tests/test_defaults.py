@@ -11,7 +11,6 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 
 import oddl_jax
 from oddl_jax import DriftClassifier, DriftRegressor, OddlError, OnlineClassifier, parts
-from oddl_jax.gate import gate
 from oddl_jax.settings.registry import METHODS
 
 QUICK = {"gate.filters": 32, "expert.width": 32, "expert.vae_width": 16, "expert.latents": 2}
@@ -117,6 +116,22 @@ def test_a_users_images_are_not_mirrored(config, method, tmp_path):
     assert oddl_jax.train(oddl_jax.get_config(config, changes), tmp_path, data=data, quiet=True)["accuracy"] > 97
 
 
+@pytest.mark.parametrize("change", ["brightness", "colour cast", "contrast"])
+def test_the_gate_sees_what_the_normalisation_of_its_patches_removes(change):
+    y = np.arange(400) % 2
+    grey = np.kron(np.random.default_rng(0).normal(size=(400, 4, 4, 1)), np.ones((1, 3, 3, 3)))
+    is_changed = y[:, None, None, None]
+    changed = {
+        "brightness": 60 * is_changed,
+        "colour cast": [30, 0, 0] * is_changed,
+        "contrast": 25 * grey * is_changed,
+    }
+    images = (100 + 15 * grey + changed[change]).clip(0, 255).astype("uint8")
+    assert (
+        classifier("ridge", settings={"gate.filters": 8}).fit(images[:200], y[:200]).score(images[200:], y[200:]) > 0.95
+    )
+
+
 def sorted_table(kind, each, seed):
     y = np.repeat(np.arange(4), each)
     x = normal(len(y), 5, seed)
@@ -141,7 +156,7 @@ def test_a_feature_that_changes_after_the_first_class_neither_swamps_the_others_
 
 @pytest.mark.parametrize("kind", ["constant", "grows", "blank"])
 def test_the_gate_is_rescaled_when_its_sample_no_longer_holds_every_row(kind, monkeypatch):
-    monkeypatch.setattr(gate, "MOST_SAMPLE_ROWS", 2000)
+    monkeypatch.setattr("oddl_jax.members.intake.MOST_SAMPLE_ROWS", 2000)
     model = classifier("ridge", settings={"gate.filters": 31}).fit(*sorted_table(kind, 4000, seed=0))
     assert model.score(*sorted_table(kind, 300, seed=1)) > 0.96
 

@@ -253,6 +253,7 @@ def test_experts_that_trail_the_gate_stop_and_those_that_keep_up_go_on(tmp_path)
     idle = results(tmp_path / "idle")
     assert idle["experts_stopped_at"] == 1000 and idle["accuracy"] == idle["accuracy_gate_alone"] > 95
     state = oddl_jax.load(tmp_path / "idle").trainer.state.live
-    assert state.trainee.updates == 100 and state.router.gate.sums.counts.sum() + state.router.gate.waiting.size == 2400
+    intake = state.router.ensemble.intake
+    assert state.trainee.updates == 100 and intake.counts.sum() + intake.waiting.size == 2400
     assert oddl("train", *flags, f"--workdir={tmp_path}/able") == 0
     assert "experts_stopped_at" not in results(tmp_path / "able")

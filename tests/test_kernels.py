@@ -10,7 +10,6 @@ from sklearn.linear_model import Ridge
 
 from oddl_jax.kernels import discrepancy, likelihood, ridge, scaling, stacks
 from oddl_jax.kernels.adam import adam
-from oddl_jax.methods.oddl_plus import combination
 
 pytestmark = pytest.mark.core
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -135,34 +134,6 @@ def test_vmap_and_loop_over_a_stack_agree(count):
 def test_apply_where_touches_only_the_needed_rows(seed):
     needed, x = np.random.default_rng(seed).random(23) < seed / 2, jnp.arange(23.0)
     np.testing.assert_array_equal(stacks.apply_where(needed, jnp.square, x, -x, 5), np.where(needed, x**2, -x))
-
-
-@pytest.mark.parametrize("useful", ["gate", "experts"])
-def test_the_combination_finds_its_useful_part(useful):
-    rng = np.random.default_rng(0)
-    y = rng.integers(0, 5, 500)
-    good, noise = np.eye(5)[y] + 0.3 * rng.normal(size=(500, 5)), rng.normal(size=(500, 5))
-    gate, experts = (good, 5 * noise) if useful == "gate" else (0.3 * noise, 5 * good)
-    evidence = combination.Evidence(gate, jax.nn.log_softmax(experts)[None], jnp.zeros((1, 500)), jnp.zeros((1, 5)))
-    combined = combination.combine(combination.fit_weights(evidence, y, jnp.ones(500)), evidence)
-    assert (combined.argmax(1) == y).mean() >= (good.argmax(1) == y).mean() - 0.006
-    favoured = combination.favour_better_part(jnp.ones(3), evidence, y, jnp.ones(500))
-    assert favoured.tolist() == ([1, 0.5, 0.5] if useful == "gate" else [0.5, 1, 1])
-
-
-def test_an_experts_class_sizes_are_taken_out_of_its_probabilities():
-    likelihood, sizes = np.random.default_rng(0).random((2, 7, 3)), np.array([[900, 90, 10], [5, 5, 50]])
-    posterior = likelihood * sizes[:, None]
-    log_probabilities = np.log(posterior / posterior.sum(-1, keepdims=True))
-    balanced = jax.nn.softmax(combination.without_class_sizes(log_probabilities, sizes))
-    np.testing.assert_allclose(balanced, likelihood / likelihood.sum(-1, keepdims=True), rtol=1e-5)
-
-
-def test_held_out_classes_count_alike_and_rare_ones_add_little_evidence():
-    y, mask = np.array([0] * 9 + [1, 1]), np.arange(11) < 10
-    importance = np.asarray(combination.balancing_importance(np.array([900.0, 100.0]), y, mask))
-    np.testing.assert_allclose(np.bincount(y, importance), [1.8, 1.8], rtol=1e-5)
-    assert not combination.balancing_importance(np.zeros(2), y, np.zeros(11, bool)).any()
 
 
 def test_adam_against_float64():

@@ -2,16 +2,14 @@
 
 import copy
 
-import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, contents, long, oddl
-from summing import PROBES, assert_same_sums, classifier, copies_in, rows
+from summing import PROBES, assert_same_sums, classifier, copies_in, rows, stored_arrays
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier, merge
-from oddl_jax.kernels import calibration
 
 
 @pytest.mark.parametrize("method", ["ridge", long("oddl_plus")])
@@ -35,11 +33,10 @@ def test_merged_shards_are_one_model_and_stay_as_they_were(method, split):
 
 
 @pytest.mark.long
-def test_the_merged_sample_draws_on_each_model_by_its_size():
+def test_the_merged_sample_draws_on_each_model_by_its_size(tmp_path):
     x, y = rows(4000)
-    merged = merge([classifier("oddl_plus").fit(x[part], y[part]) for part in (slice(3000), slice(3000, None))])
-    sample = merged.model_.trainer.state.live.sample
-    assert copies_in(sample, x) == 200 and 30 < copies_in(sample, x[3000:]) < 70
+    merge([classifier("oddl_plus").fit(x[part], y[part]) for part in (slice(3000), slice(3000, None))]).save(tmp_path)
+    assert copies_in(stored_arrays(tmp_path), x) == 200 and 30 < copies_in(stored_arrays(tmp_path), x[3000:]) < 70
 
 
 def table(count, seed, shops):
@@ -114,14 +111,3 @@ def test_the_command_merges_runs_and_leaves_them_as_they_were(tmp_path):
     assert_same_sums(OnlineClassifier.load(tmp_path / "merged"), OnlineClassifier.load(tmp_path / "all"))
     assert contents(tmp_path / "a") == before
     assert sorted(merge([oddl_jax.load(tmp_path / name) for name in "ab"]).labels) == list("abcd")
-
-
-def test_with_many_classes_the_calibration_hardly_depends_on_which_rows_were_sampled():
-    rng = np.random.default_rng(0)
-    y = np.arange(4000) % 80
-    scores = 3 * (rng.normal(size=(4000, 80)) + 3 * np.eye(80)[y]).astype("f")
-    counts = np.full(80, 50, "f")
-    fit = jax.jit(calibration.fit)
-    first, second = (fit(scores[part], counts, y[part], np.ones(800, "f")) for part in (slice(800), slice(800, 1600)))
-    classes = [calibration.probabilities(fitted, scores[1600:]).argmax(1) for fitted in (first, second)]
-    assert np.mean(classes[0] != classes[1]) < 0.008

@@ -129,7 +129,7 @@ def test_a_shift_to_simpler_data_is_noticed_without_labels():
 def test_held_out_rows_never_reach_an_expert_and_count_against_the_memory():
     trainer = start(small_config("oddl_plus", memory=400))
     feed(trainer, *blobs([0], 280))
-    learned, held = trainer.state.live.memory, trainer.state.live.router.held_out
+    learned, held = trainer.state.live.memory, trainer.state.live.router.withheld
     assert learned.capacity + held.capacity == 400 and learned.size + held.size == 280 and held.size > 10
     assert not set(learned.x[: learned.size, 0].tolist()) & set(held.x[: held.size, 0].tolist())
 

@@ -7,18 +7,17 @@ import pytest
 from helpers import long
 from summing import PROBES, assert_same_sums, classifier, rows, stored_arrays
 
-from oddl_jax.kernels import ridge, ridge_updates
-from oddl_jax.parts import Gate
+from oddl_jax.kernels import combiner, ridge, ridge_updates
 
 each_method = pytest.mark.parametrize("method", ["ridge", long("oddl_plus")])
 
 
 @pytest.fixture
 def solves(monkeypatch):
-    """Has an entry for each time that a gate is solved."""
+    """Has an entry for each time that a model is solved."""
     calls = []
-    solve = Gate.solve
-    monkeypatch.setattr(Gate, "solve", lambda *arguments: calls.append(1) or solve(*arguments))
+    select = combiner.select
+    monkeypatch.setattr(combiner, "select", lambda *arguments: calls.append(1) or select(*arguments))
     return calls
 
 
@@ -78,8 +77,8 @@ def test_a_new_class_or_many_rows_bring_a_new_solve_and_a_few_weighted_ones_do_n
 @each_method
 def test_learning_a_batch_copies_no_sums(method):
     model = classifier(method).fit(*rows(1100))
-    before = model.model_.trainer.state.live.sums
-    after = model.partial_fit(*rows(20, seed=1)).model_.trainer.state.live.sums
+    before = model.model_.trainer.state.live.members["gate"].sums
+    after = model.partial_fit(*rows(20, seed=1)).model_.trainer.state.live.members["gate"].sums
     assert after.counts is before.counts
 
 

@@ -14,7 +14,7 @@ from experiments.benchmarks import edited_models
 from experiments.benchmarks.timing import ROOT, released_code, timed_process
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
-from oddl_jax.gate.gate import MOST_UPDATES
+from oddl_jax.members.ensemble import MOST_UPDATES
 
 
 def after_each_label() -> dict[str, Any]:

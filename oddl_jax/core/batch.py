@@ -29,11 +29,19 @@ class Batch(NamedTuple):
 
 
 class WeightedRows(NamedTuple):
-    """Labelled rows, on the host or on a device."""
+    """N labelled rows with weights, as the members of an ensemble receive them.
 
-    x: Any  # (N, *spec.shape)
-    y: Any  # (N,) class numbers
-    weights: Any  # (N,) how many rows each counts as: 0 for padding, and negative to take it out of a sum
+    Attributes:
+      x: (N, *spec.shape) inputs.
+      y: (N,) class numbers.
+      weights: (N,) how many rows each counts as.
+    """
+
+    x: Any
+    y: Any
+    weights: Any
+
+    # The rest is for the package's own interfaces.
 
     def take(self, places: Any) -> "WeightedRows":
         return WeightedRows._make(column[places] for column in self)
@@ -45,15 +53,16 @@ class WeightedRows(NamedTuple):
         """(classes,) the total weight of each."""
         return np.bincount(self.y, self.weights, classes)
 
-    def trimmed(self) -> "WeightedRows":
-        """Only the first `SHORT` rows, if the rest are padding. That is less work, and only one more shape."""
-        rows = jax.device_get(self)
-        return self if rows.weights[SHORT:].any() else rows.take(slice(SHORT))
+    def have_others(self, counts: np.ndarray) -> np.ndarray:
+        """(N,) whether each row's class has more than its weight. Nothing could have predicted a class's only row."""
+        return counts[self.y] > 1.0001 * self.weights
+
+    def in_blocks(self, length: int) -> list["WeightedRows"]:
+        return [self.take(slice(start, start + length)) for start in range(0, len(self.y), length)]
 
     def in_chunks(self, length: int) -> list["WeightedRows"]:
-        """The last is padded to `length` too."""
-        chunks = (self.take(slice(start, start + length)) for start in range(0, len(self.y), length))
-        return [WeightedRows._make(padded(column, length) for column in chunk) for chunk in chunks]
+        """`in_blocks`, with the last padded to `length` by rows of weight zero."""
+        return [WeightedRows._make(padded(column, length) for column in block) for block in self.in_blocks(length)]
 
 
 def padded(column: np.ndarray, length: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.batch import Batch
-from oddl_jax.core.protocols import Editing, Updating
+from oddl_jax.core.protocols import Combining, Editing, Updating
 
 Live = TypeVar("Live")
 Readout = TypeVar("Readout")
@@ -183,6 +183,7 @@ class Learner(NamedTuple, Generic[Live, Readout]):
         Without it, a sample weight is the number of times that a row is learned.
       editing: the functions by which a learner made of running sums joins and drops classes, forgets rows and merges.
       updating: the functions by which such a learner keeps its readout current as a few rows arrive.
+      combining: the weights of an ensemble's members.
     """
 
     init: Callable[[Array], State[Live]]
@@ -201,3 +202,4 @@ class Learner(NamedTuple, Generic[Live, Readout]):
     weighted_step: Callable[[Live, Batch, Array], tuple[Live, Info]] | None = None
     editing: Editing | None = None
     updating: Updating | None = None
+    combining: Combining | None = None

@@ -1,25 +1,40 @@
-"""What only some learners can do, because all that they learn is running sums. Each is optional on `Learner`.
+"""What only some learners can do. The functions run on the host, and leave their arguments as they are."""
 
-The functions run on the host, and leave their arguments as they are.
-"""
-
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from oddl_jax.core.batch import WeightedRows
 
 
-class Editing(NamedTuple):
-    """Changes to a live state that take no further learning: corrections, and merging."""
+class Editing(Hashable, Protocol):
+    """Changes to a `State` that take no further learning: corrections, and merging."""
 
-    class_weights: Callable[[Any], np.ndarray]  # (C,) the total weight of each class's rows
-    all_rows: Callable[[Any], WeightedRows | None]  # every row learned, if the state still holds them all
-    relabel: Callable[[Any, np.ndarray], Any]  # by (C,) new class numbers. Equal ones join classes, and −1 drops one
-    forget: Callable[[Any, WeightedRows], Any]  # raises an OddlError if it finds that a row was not learned
-    merge: Callable[[Any, Any], Any | None]  # two states with the same class numbers; None if their features differ
-    emptied: Callable[[Any], Any]  # a state with the same features and no rows, to learn a shard and be merged
+    def class_weights(self, state: Any) -> np.ndarray:
+        """(C,) the total weight of each class's rows."""
+
+    def all_rows(self, state: Any) -> WeightedRows | None:
+        """Every row learned, if the state still holds them all."""
+
+    def relabel(self, state: Any, numbers: np.ndarray) -> Any:
+        """By (C,) new class numbers. Equal ones join classes, and −1 drops one."""
+
+    def forget(self, state: Any, rows: WeightedRows) -> Any:
+        """Raises an OddlError if a row was not learned."""
+
+    def merge(self, state: Any, other: Any) -> Any | None:
+        """Of two states with the same class numbers. None if their features differ."""
+
+    def emptied(self, state: Any) -> Any:
+        """A state with the same features and no rows, to learn a shard and be merged."""
+
+
+class Combining(NamedTuple):
+    """For a learner whose readout weights several members."""
+
+    weights: Callable[[Any], dict[str, float]]  # of each member, by name
+    in_use: Callable[[Any], Any]  # a readout that gives the same probabilities, without the members of no weight
 
 
 class Updating(NamedTuple):

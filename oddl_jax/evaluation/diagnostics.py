@@ -104,7 +104,7 @@ def diagnose(predictor: Predictor, stream: Stream, offset: int) -> dict[str, Any
         "seen": bound_terms(h, (source_x, source_y), _seen_sample(stream, offset)),
         "test": bound_terms(h, (source_x, source_y), (test_x, test_y)),
     }
-    elbos = predictor.predict(test_x).affinity
+    elbos = predictor.predict(test_x, in_full=True).affinity
     if elbos is not None:
         errors = [predictor.experts.classify(expert, test_x) != test_y for expert in range(predictor.num_experts)]
         terms["routing"] = routing_terms(np.stack(errors, 1), np.asarray(elbos), test.groups[places])

@@ -107,7 +107,7 @@ def score_classifier(
     classes_by_part = collections.defaultdict(list)
     affinities: list[Any] = []
     for places in in_pieces(predictor, np.arange(len(test.y))):
-        prediction = predictor.predict(test.take(places))
+        prediction = predictor.predict(test.take(places), in_full=True)
         probabilities[places] = for_labels(prediction.probabilities, len(labels))
         for name, part_classes in (prediction.parts or {}).items():
             classes_by_part[name].append(part_classes)
@@ -119,6 +119,7 @@ def score_classifier(
     predicted = decision.classes(np.asarray(probabilities))
     is_right = predicted == test.y
     results: Record = {"accuracy": accuracy.percent(is_right)}
+    results["log_loss"] = accuracy.log_loss(test.y, probabilities)
     for name, pieces in classes_by_part.items():
         results[f"accuracy_{name}_alone"] = accuracy.percent(np.concatenate(pieces) == test.y)
     if test.has_tasks and affinities and predictor.experts:

@@ -51,6 +51,8 @@ def _description(run: Run, predictor: Predictor) -> Results:
     if encoder := run.stream.schema.encoder:
         description["encoder"] = {key: encoder[key] for key in ("name", "revision", "weights")}
     description |= run.position.milestones
+    if weights := predictor.member_weights:
+        description["member_weights"] = weights
     if predictor.num_experts:
         description |= {"num_experts": predictor.num_experts, "expansions": run.trainer.expansions}
     return description

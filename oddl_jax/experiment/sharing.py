@@ -1,7 +1,6 @@
 """The work that a run shares among its workers: encoding rows, and learning shards of the stream."""
 
 import collections
-import dataclasses
 import functools
 import pickle
 from collections.abc import Callable, Iterator
@@ -13,9 +12,9 @@ import numpy as np
 from oddl_jax.data.stream import Rows
 from oddl_jax.encoders.encoder import Computed, Encoder
 from oddl_jax.experiment.workers import Workers
-from oddl_jax.model import corrections, merging
+from oddl_jax.model import merging
 from oddl_jax.model.model import Model
-from oddl_jax.model.trainer import Progress, Trainer, no_rows
+from oddl_jax.model.trainer import Progress, Trainer
 
 FIRST_ROWS = 2000  # the run learns these itself, so that all shards start from the features that they determine
 MOST_SHARD_ROWS = 20_000
@@ -55,11 +54,6 @@ def _learn(trainer: Trainer, x: np.ndarray, y: np.ndarray) -> Trainer:
     return trainer
 
 
-def _emptied(trainer: Trainer) -> Trainer:
-    live = corrections.editing_of(trainer, "be merged").emptied(trainer.state.live)
-    return dataclasses.replace(corrections.with_live(trainer, live), waiting=no_rows(trainer.spec), learned=0)
-
-
 def shard_ends(trainer: Trainer, offset: int, length: int, workers: int) -> list[int]:
     """The offsets at which the shards end. The first has the rows that the run must learn itself, if any."""
     first = min(offset + max(FIRST_ROWS - trainer.learned, 0), length)
@@ -92,7 +86,7 @@ def learn_in_shards(
         for x, y in shards:
             origins = model.origins.after(x, y)
             sent.append((x, y, origins))
-            yield _emptied(model.trainer), origins.centre(x), y
+            yield merging.empty_shard(model), origins.centre(x), y
 
     for trainer in workers.map(_learn, tasks()):
         x, y, origins = sent.popleft()

@@ -92,7 +92,9 @@ class AdapterModel:
     def _block_logits(self, weights: Weights, adapter: Adapter, inputs: Array) -> Array:
         encoder = self.spec.encoder
         variables = {"params": weights, "adapters": encoder.scaled(adapter.low_rank)}
-        return self._head(adapter, head_inputs(encoder.inputs.features(variables, inputs)))
+        features = head_inputs(encoder.inputs.features(variables, inputs))
+        with jax.named_scope("adapter_head"):
+            return self._head(adapter, features)
 
     def _trained(
         self, weights: Weights, training: AdapterTraining, rows: Batch, rivals: Array | None

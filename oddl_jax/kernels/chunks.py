@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from oddl_jax.kernels import compiling, devices
+from oddl_jax.kernels import compiling, devices, trees
 
 CHUNK = 200
 FEW_ROWS = 8
@@ -19,16 +19,21 @@ def size_for(rows: int) -> int:
     return 1 if rows <= FEW_ROWS else CHUNK
 
 
-def in_chunks(function: Callable[[Any], Any], x: np.ndarray, size: int = CHUNK) -> Any:
-    """`function` over the rows of x, padded to `size` at a time. Its results come to the host."""
+def in_chunks(function: Callable[[Any], Any], x: Any, size: int = CHUNK) -> Any:
+    """`function` over the rows of x, which may be a pytree, padded to `size` at a time. Results are on the host."""
+    count = len(jax.tree.leaves(x)[0])
 
-    def one_chunk(rows: np.ndarray) -> Any:
-        padding = np.zeros((size - len(rows), *rows.shape[1:]), rows.dtype)
-        results = jax.device_get(function(np.concatenate([rows, padding])))
-        return jax.tree.map(lambda result: result[: len(rows)], results)
+    def one_chunk(start: int) -> Any:
+        rows = min(size, count - start)
 
-    results = [one_chunk(x[start : start + size]) for start in range(0, max(len(x), 1), size)]
-    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *results)
+        def padded(column: np.ndarray) -> np.ndarray:
+            return np.concatenate(
+                [column[start : start + size], np.zeros((size - rows, *column.shape[1:]), column.dtype)]
+            )
+
+        return trees.take(jax.device_get(function(jax.tree.map(padded, x))), slice(rows))
+
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *map(one_chunk, range(0, max(count, 1), size)))
 
 
 def _apply(function: Callable[[Any, Array], Any], weights: Any, x: Array) -> Any:
@@ -38,6 +43,6 @@ def _apply(function: Callable[[Any, Array], Any], weights: Any, x: Array) -> Any
 _compiled = compiling.jit(_apply, static_argnums=0)
 
 
-def apply_in_chunks(function: Callable[[Any, Array], Any], weights: Any, x: np.ndarray, size: int = CHUNK) -> Any:
+def apply_in_chunks(function: Callable[[Any, Any], Any], weights: Any, x: Any, size: int = CHUNK) -> Any:
     """`function(weights, x)`, compiled once for each function, with its rows shared among the devices."""
     return in_chunks(functools.partial(_compiled, function, weights), x, size)

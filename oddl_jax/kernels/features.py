@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.kernels import scaling
 from oddl_jax.kernels.precise import matmul
 
 Spans = tuple[tuple[int, int], ...]  # the start and stop of each encoder's features in a row
@@ -18,7 +17,8 @@ THRESHOLD = 0.5
 CONTRAST_FLOOR = 10 / 255**2
 WHITENING_FLOOR = 0.1
 PATCHES_PER_IMAGE = 40
-COLUMN_WEIGHT = 0.3  # the spread of a table's number, beside an encoder's features of length 1
+TONE_LEVELS = 6
+TONE_WEIGHT = 0.15  # the length of an image's tones, beside filter responses of length 1
 
 
 class PatchFilters(NamedTuple):
@@ -27,26 +27,37 @@ class PatchFilters(NamedTuple):
 
 
 class Projection(NamedTuple):
-    moments: scaling.Moments
-    weights: Array  # (D, K)
+    weights: Array  # (D, K), standard normal
+    gain: Array  # () on those weights
     bias: Array  # (K,)
 
 
-class BalancedProjection(NamedTuple):
-    moments: scaling.Moments  # of the features that are not an encoder's
-    column_weight: Array  # () on those features
-    weights: Array  # (D, K)
-
-
-def patches(image: Array) -> Array:
-    """uint8 (H, W, C) -> contrast-normalised patches, (rows, columns, patch size)."""
+def _windows(image: Array) -> Array:
+    """uint8 (H, W, C) -> its patches with values from 0 to 1, (rows, columns, patch size). Channels vary fastest."""
     height, width, _ = image.shape
     side = max(1, min(PATCH_SIDE, min(height, width) // 2))
     stride = -(-(max(height, width) - side + 1) // MOST_POSITIONS_PER_SIDE)
     strips = jnp.concatenate([image[:, j : width - side + 1 + j : stride] / 255 for j in range(side)], -1)
-    values = jnp.concatenate([strips[i : height - side + 1 + i : stride] for i in range(side)], -1)
-    centred = values - values.mean(-1, keepdims=True) if side > 1 else values
+    return jnp.concatenate([strips[i : height - side + 1 + i : stride] for i in range(side)], -1)
+
+
+def patches(image: Array) -> Array:
+    """uint8 (H, W, C) -> contrast-normalised patches, (rows, columns, patch size)."""
+    values = _windows(image)
+    centred = values - values.mean(-1, keepdims=True) if values.shape[-1] > image.shape[-1] else values
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + CONTRAST_FLOOR)
+
+
+def tones(image: Array) -> Array:
+    """What the normalisation of `patches` removes: each patch's brightness in each channel, and its contrast.
+
+    uint8 (H, W, C) -> (positions, (C + 1) × TONE_LEVELS). Each value is shared between the two nearest levels.
+    """
+    values = _windows(image)
+    by_channel = values.reshape(values.shape[0] * values.shape[1], -1, image.shape[-1])
+    contrast = jnp.sqrt(2 * jnp.sqrt(by_channel.var(1).mean(1, keepdims=True)))  # most patches have little
+    levels = (TONE_LEVELS - 1) * jnp.concatenate([by_channel.mean(1), contrast], 1)
+    return jax.nn.relu(1 - jnp.abs(levels[..., None] - np.arange(TONE_LEVELS))).reshape(len(levels), -1)
 
 
 def fit_patch_filters(key: Array, images: Array, mask: Array, count: int) -> PatchFilters:
@@ -68,7 +79,7 @@ def fit_patch_filters(key: Array, images: Array, mask: Array, count: int) -> Pat
     # Blank patches would all make the same filter, so the draw favours contrast.
     odds = share * jnp.square(sample).mean(1) + 1e-12
     chosen = jax.random.choice(choice_key, sample, (count,), p=odds / odds.sum())
-    filters = _unit_length(matmul(chosen - mean, whitening))
+    filters = unit_length(matmul(chosen - mean, whitening))
     weights = matmul(whitening, filters.T)
     return PatchFilters(weights, -matmul(mean, weights))
 
@@ -81,25 +92,30 @@ def _pooling(positions: int) -> np.ndarray:
     return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
 
 
-def patch_features(filters: PatchFilters, image: Array) -> Array:
-    """One uint8 (H, W, C) image -> (18 K,) of unit length."""
+def image_features(filters: PatchFilters, image: Array, with_tones: bool) -> Array:
+    """One uint8 (H, W, C) image -> pooled responses to K filters, (18 K,) of unit length, then pooled `tones`."""
     found = patches(image)
     pooling = np.kron(_pooling(found.shape[0]), _pooling(found.shape[1]))
     responses = matmul(found.reshape(-1, found.shape[-1]), filters.weights) + filters.bias
     pooled = [matmul(pooling, jax.nn.relu(sign * responses - THRESHOLD)) for sign in (1, -1)]
-    return _unit_length(jnp.sqrt(jnp.concatenate(pooled).ravel()))
+    shapes = unit_length(jnp.sqrt(jnp.concatenate(pooled).ravel()))
+    if not with_tones:
+        return shapes
+    return jnp.concatenate([shapes, TONE_WEIGHT * unit_length(matmul(pooling, tones(image)).ravel())])
 
 
-def fit_projection(key: Array, moments: scaling.Moments, scaled: Array, mask: Array, count: int) -> Projection:
-    """`count` random hyperplanes, for rows like the masked ones of `scaled` (N, D)."""
+def fit_projection(key: Array, x: Array, mask: Array, count: int, with_bias: bool) -> Projection:
+    """`count` random hyperplanes, for rows like the masked ones of x (N, D). Without a bias they meet at the origin."""
+    if not with_bias:
+        return Projection(jax.random.normal(key, (x.shape[1], count)), jnp.ones(()), jnp.zeros(count))
     weight_key, bias_key = jax.random.split(key)
-    weights = jax.random.normal(weight_key, (scaled.shape[1], count)) / jnp.maximum(_typical_length(scaled, mask), 0.5)
-    return Projection(moments, weights, jax.random.normal(bias_key, (count,)))
+    gain = 1 / jnp.maximum(jnp.sqrt(jnp.square(x).sum(1).mean(where=mask)), 0.5)
+    return Projection(jax.random.normal(weight_key, (x.shape[1], count)), gain, jax.random.normal(bias_key, (count,)))
 
 
-def projected_features(projection: Projection, scaled: Array) -> Array:
+def projected_features(projection: Projection, x: Array) -> Array:
     """Scaled rows (N, D) -> (N, K) of unit length."""
-    return _unit_length(jax.nn.relu(matmul(scaled, projection.weights) + projection.bias))
+    return unit_length(jax.nn.relu(matmul(projection.gain * x, projection.weights) + projection.bias))
 
 
 def other_columns(size: int, pretrained: Spans) -> np.ndarray:
@@ -110,35 +126,5 @@ def other_columns(size: int, pretrained: Spans) -> np.ndarray:
     return np.flatnonzero(is_other)
 
 
-def fit_balanced_projection(
-    key: Array, moments: scaling.Moments, scaled: Array, mask: Array, shape: tuple[int, int]
-) -> BalancedProjection:
-    """`fit_projection` for rows that hold an encoder's features beside the `scaled` ones, with weights of `shape`.
-
-    The hyperplanes pass through the origin.
-    """
-    # However many the other columns are, together they count for no more than one text or image.
-    column_weight = 1 / jnp.maximum(_typical_length(scaled, mask), 1 / COLUMN_WEIGHT)
-    return BalancedProjection(moments, column_weight, jax.random.normal(key, shape))
-
-
-def balanced(projection: BalancedProjection, x: Array, scaled: Array, pretrained: Spans) -> Array:
-    """x (N, D) -> (N, D): each encoder's features at unit length, then the other columns, which are `scaled`.
-
-    An encoder's features share one scale. Scaling each by its own spread would blow up those that carry nothing.
-    """
-    encoded = [_unit_length(jnp.nan_to_num(x[:, start:stop])) for start, stop in pretrained]
-    return jnp.concatenate([*encoded, projection.column_weight * scaled], 1)
-
-
-def balanced_features(projection: BalancedProjection, inputs: Array) -> Array:
-    """Rows from `balanced` (N, D) -> (N, K) of unit length."""
-    return _unit_length(jax.nn.relu(matmul(inputs, projection.weights)))
-
-
-def _typical_length(scaled: Array, mask: Array) -> Array:
-    return jnp.sqrt(jnp.square(scaled).sum(1).mean(where=mask))
-
-
-def _unit_length(x: Array) -> Array:
+def unit_length(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)

@@ -38,6 +38,12 @@ def zeros_like_shapes(shapes: Tree) -> Tree:
     return jax.tree.map(lambda leaf: jax.device_put(np.zeros(leaf.shape, leaf.dtype)), shapes)
 
 
+def are_close(first: Any, second: Any) -> bool:
+    """Whether two trees of arrays differ only as much as the same random draws do on two machines."""
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return all(np.allclose(a, b, rtol=0, atol=1e-5 * np.abs(np.asarray(a)).max(initial=0)) for a, b in pairs)
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

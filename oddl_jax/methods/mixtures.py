@@ -7,6 +7,7 @@ from oddl_jax.experts.factories import check_spec, expert_model
 from oddl_jax.experts.model import ExpertModel
 from oddl_jax.methods.oddl.contracts import ExpansionRule, Initialiser, MemoryPolicy, Router
 from oddl_jax.methods.oddl.learner import assemble, paper_parts
+from oddl_jax.methods.oddl_lora import learner as oddl_lora
 from oddl_jax.methods.oddl_plus.learner import with_networks
 from oddl_jax.settings.config import Config
 
@@ -30,8 +31,8 @@ def mixture_learner(
     Args:
       config: gives the memory's size, and the settings of the parts that are not replaced.
       spec: the shape of a row, and the number of classes.
-      base: the method that supplies the other parts: `oddl_plus`, `oddl`, `oddl_random`, `oddl_s`, `oddl_s2` or
-        `oddl_u`.
+      base: the method that supplies the other parts: `oddl_plus`, `oddl`, `oddl_random`, `oddl_s`, `oddl_s2`, `oddl_u`
+        or `oddl_lora`. The experts of `oddl_lora` are adapters with no memory, so it takes no `model` or `policy`.
       model: the experts' networks, from `expert_model`. They must include a VAE.
       rule: decides when to freeze the active expert.
       policy: decides which rows a full memory evicts.
@@ -51,6 +52,10 @@ def mixture_learner(
       >>> len(state.frozen), len(learner.experts.members(state))
       (0, 1)
     """
+    if base == "oddl_lora":
+        if model or policy:
+            raise OddlError("the experts of oddl_lora are adapters with no memory, so it takes no model or policy")
+        return oddl_lora.build(config, spec, rule, initialiser, router)
     model = model or expert_model(config, spec)
     check_spec(model, spec)
     if not model.has_vae:

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+LEAST_PROBABILITY = 1e-15
+
 
 def percent(correct: np.ndarray) -> float:
     return 100 * float(correct.mean())
@@ -71,3 +73,9 @@ def class_metrics(confusion: np.ndarray, labels: Sequence[Any]) -> dict[str, Any
         "recall_per_class": with_nulls(recall),
         "confusion_matrix": confusion[:-1, :-1].tolist(),
     }
+
+
+def log_loss(y: np.ndarray, probabilities: np.ndarray) -> float:
+    """In nats, from classes y (N,) and probabilities (N, C). The class −1 was never learned, and has none."""
+    of_label = np.where(y >= 0, probabilities[np.arange(len(y)), y], 0)
+    return float(-np.log(np.maximum(of_label, LEAST_PROBABILITY)).mean())

@@ -35,15 +35,15 @@ def settled(trainer: Trainer) -> Trainer:
     return copy
 
 
-def with_live(trainer: Trainer, live: Any) -> Trainer:
-    return dataclasses.replace(trainer.copy(), state=trainer.state._replace(live=live))
+def with_state(trainer: Trainer, state: Any) -> Trainer:
+    return dataclasses.replace(trainer.copy(), state=state)
 
 
 def relabelled(trainer: Trainer, numbers: Iterable[int]) -> Trainer:
     """A settled trainer whose first classes have these new `numbers`, with −1 for one that is dropped."""
     given = list(numbers)
     for_all = np.array(given + [-1] * (trainer.spec.num_classes - len(given)), np.int32)
-    return with_live(trainer, editing_of(trainer, "relabel").relabel(trainer.state.live, for_all))
+    return with_state(trainer, editing_of(trainer, "relabel").relabel(trainer.state, for_all))
 
 
 def class_numbers(labels: list[Any], named: Iterable[Any]) -> list[int]:
@@ -75,16 +75,16 @@ def drop(trainer: Trainer, labels: list[Any], dropped: Iterable[Any]) -> Correct
     numbers = class_numbers(labels, dropped)
     trainer = settled(trainer)
     # Only by its rows can a class be taken out exactly.
-    if (rows := editing.all_rows(trainer.state.live)) is not None:
-        trainer = with_live(trainer, editing.forget(trainer.state.live, rows.take(np.isin(rows.y, numbers))))
+    if (rows := editing.all_rows(trainer.state)) is not None:
+        trainer = with_state(trainer, editing.forget(trainer.state, rows.take(np.isin(rows.y, numbers))))
     return _keeping(trainer, labels, ~np.isin(np.arange(len(labels)), numbers))
 
 
 def forget(trainer: Trainer, labels: list[Any], rows: WeightedRows) -> Corrected:
     editing = editing_of(trainer, "forget rows")
     trainer = settled(trainer)
-    live = editing.forget(trainer.state.live, rows)
-    return _keeping(with_live(trainer, live), labels, editing.class_weights(live)[: len(labels)] > 0)
+    state = editing.forget(trainer.state, rows)
+    return _keeping(with_state(trainer, state), labels, editing.class_weights(state)[: len(labels)] > 0)
 
 
 def _keeping(trainer: Trainer, labels: list[Any], is_kept: np.ndarray) -> Corrected:

@@ -20,7 +20,7 @@ from oddl_jax.errors import OddlError, warn
 from oddl_jax.model import corrections
 from oddl_jax.model.model import Model
 from oddl_jax.model.resizing import room_for
-from oddl_jax.model.trainer import Progress, Trainer
+from oddl_jax.model.trainer import Progress, Trainer, no_rows
 
 _MUST_AGREE = ("method", "seed", "gate.", "stream.batch_size", "stream.class_weight")
 
@@ -32,11 +32,18 @@ def add_sums(trainer: Trainer, other: Trainer) -> bool:
         for each in (trainer, other):
             each.make_room(np.array([room_for(capacity) - 1]))
     merge = corrections.editing_of(trainer, "be merged").merge
-    if trainer.spec != other.spec or (live := merge(trainer.state.live, other.state.live)) is None:
+    if trainer.spec != other.spec or (state := merge(trainer.state, other.state)) is None:
         return False
-    trainer.state = trainer.state._replace(live=live)
+    trainer.state = state
     trainer.learned += other.learned
     return True
+
+
+def empty_shard(model: Model) -> Trainer:
+    """A trainer with the model's features and no rows, for `add_shard`."""
+    trainer = model.trainer
+    state = corrections.editing_of(trainer, "be merged").emptied(trainer.state)
+    return dataclasses.replace(corrections.with_state(trainer, state), waiting=no_rows(trainer.spec), learned=0)
 
 
 def add_shard(
@@ -77,9 +84,9 @@ def merge_models(models: Sequence[Model]) -> Model:
 
 
 def _settings(model: Model) -> dict[str, Any]:
-    settings = {key: value for key, value in model.config.flat().items() if key.startswith(_MUST_AGREE)}
-    if model.config.method != "ridge":
-        settings["memory"] = model.config.memory
+    must_agree = (*_MUST_AGREE, f"{model.config.method}.")
+    settings = {key: value for key, value in model.config.flat().items() if key.startswith(must_agree)}
+    del settings["gate.ridge"]  # it matters only when solving
     encoder = model.schema.encoder or {}
     return settings | {f"encoder's {words}": encoder.get(field) for field, words in DECIDING.items()}
 
@@ -95,7 +102,7 @@ def _check_alike(first: Model, second: Model) -> None:
 
 
 def _all_rows(model: Model) -> WeightedRows | None:
-    return corrections.editing_of(model.trainer, "be merged").all_rows(model.trainer.state.live)
+    return corrections.editing_of(model.trainer, "be merged").all_rows(model.trainer.state)
 
 
 def _added(model: Model, other: Model, numbers: np.ndarray) -> bool:

@@ -103,9 +103,16 @@ class Predictor:
             raise OddlError("this method has no VAE, so it cannot score, sample or reconstruct rows" + hint)
         return self.experts
 
-    def predict(self, x: np.ndarray, chunk: int = CHUNK) -> Prediction:
+    @property
+    def member_weights(self) -> dict[str, float]:
+        return self.learner.combining.weights(self.readout) if self.learner.combining else {}
+
+    def predict(self, x: np.ndarray, chunk: int = CHUNK, *, in_full: bool = False) -> Prediction:
+        """Only `in_full` are members without weight evaluated, for their own classes, novelty and affinity."""
         config = self._trainer.config
         learner, readout = self._learner_and_readout
+        if learner.combining and not in_full:
+            readout = learner.combining.in_use(readout)
         is_quick = config.run.quick_compile
         if learner.updating and self._trainer.spec.size >= WIDE_ROW:
             chunk = min(chunk, size_for(len(x)))
@@ -117,7 +124,7 @@ class Predictor:
         return prediction
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
-        novelty = novelty_of(self.predict(x))
+        novelty = novelty_of(self.predict(x, in_full=True))
         if novelty is None:
             raise OddlError("this method has no density, so it cannot say what is novel. Use oddl_plus")
         return novelty
@@ -126,10 +133,11 @@ class Predictor:
         """From familiar rows x, or else from those that the learner keeps for this."""
         if x is not None:
             return novelty_threshold(self.novelty(x), false_alarms)
-        if self.learner.usual_novelty is None:
+        usual: Any = self.learner.usual_novelty(self.readout) if self.learner.usual_novelty else None
+        if usual is None:
             raise OddlError(
                 "this method keeps no rows to set a threshold by. Use oddl_plus with labels, or in Python give "
                 "novelty_threshold some familiar rows that it has not learned"
             )
-        usual = np.asarray(self.learner.usual_novelty(self.readout), float)
+        usual = np.asarray(usual, float)
         return novelty_threshold(usual[~np.isnan(usual)], false_alarms)

@@ -1,5 +1,6 @@
 """A run's results in words, for the terminal and the report."""
 
+import re
 from typing import Any
 
 _POSITIVE_ROWS = {
@@ -13,10 +14,7 @@ _POSITIVE_ROWS = {
 _ROWS = {
     "accuracy": ("accuracy", "{:.2f}%"),
     "balanced_accuracy": ("balanced accuracy", "{:.2f}%"),
-    "accuracy_gate_alone": ("the gate alone", "{:.2f}%"),
-    "accuracy_experts_alone": ("the experts alone", "{:.2f}%"),
-    "accuracy_frozen_alone": ("without the adapters", "{:.2f}%"),
-    "accuracy_adapters_alone": ("the adapters alone", "{:.2f}%"),
+    "log_loss": ("log loss", "{:.3f} nats"),
     "accuracy_task_routed": ("routed by task, as in the paper", "{:.2f}%"),
     "accuracy_per_task": ("accuracy per task", "{:.1f}"),
     "no_change_accuracy": ("repeating the last label", "{:.2f}%"),
@@ -63,6 +61,19 @@ def _positive_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
+def _member_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
+    """The accuracy of each predictor that a model combines, and its weight if it is a member of an ensemble."""
+    weights = results.get("member_weights", {})
+    alone = {found[1]: results[key] for key in results if (found := re.fullmatch("accuracy_(.+)_alone", key))}
+    rows = []
+    for name in weights | alone:
+        facts = [f"{alone[name]:.2f}% alone"] if name in alone else []
+        if name in weights:
+            facts.append(f"weight {weights[name]:.3g}" if weights[name] else "no weight")
+        rows.append(("without the adapters" if name == "frozen" else f"the {name}", ", ".join(facts)))
+    return rows
+
+
 def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
     """A rare class's scores come first, since accuracy then says little."""
     positive = _positive_rows(results)
@@ -70,7 +81,7 @@ def summary_rows(results: dict[str, Any]) -> list[tuple[str, str]]:
     rows = positive + overall if results.get("is_rare") else overall + positive
     if not {"accuracy", "mae", "log_likelihood"} & set(results):
         rows.append(("accuracy", "not measured: there were no test rows"))
-    rows += _rows(results, _RUN_ROWS)
+    rows += _member_rows(results) + _rows(results, _RUN_ROWS)
     if "accuracy_per_domain" in results:
         rows.append(("the tasks are the domains", ", ".join(results["accuracy_per_domain"])))
     if "changes" in results:

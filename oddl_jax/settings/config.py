@@ -180,11 +180,12 @@ class GateSettings(Section):
     filters: int = setting(
         0, "patch filters, of 18 features each (8 for vectors); 0 is 512 for colour or an encoder, else 256", high=2048
     )
-    ridge: float = setting(0.05, "ridge penalty, as a multiple of a row's total feature variance", low=1e-6)
+    ridge: float = setting(0.0, "ridge penalty, as a multiple of a row's feature variance; 0 chooses one, from 0.05 up")
     features: str = setting(
         "auto", "scale vectors as an encoder's features, by their length; auto is with --encoder", among="auto yes no"
     )
     mirror: str = setting("no", "treat an image and its mirror image alike", among="yes no")
+    tones: bool = setting(True, "give an image's brightness, colour and contrast features of their own")
     rescale: bool = setting(True, "scale vectors by the whole stream; false fixes the scaling by its first 1,000 rows")
 
 

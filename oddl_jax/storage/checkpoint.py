@@ -289,5 +289,6 @@ class Checkpoints:
             arrays = read(str(self.folder / name))
             if not name.endswith(array_folders.digest(arrays)):
                 raise self.damaged(f"{name} has the wrong checksum" if arrays else f"{name} cannot be read", name)
-            folders.append(migrations.upgrade_arrays(arrays, manifest))
-        return Snapshot(manifest, folders[0], folders[1:])
+            folders.append(arrays)
+        changing, *frozen = migrations.upgrade_folders(folders, manifest)
+        return Snapshot(manifest, changing, frozen)

@@ -109,7 +109,13 @@ def upgrade_encoder(identity: Record | None) -> Record | None:
 
 def _record_to_4(record: Record) -> Record:
     schema = _with_columns(record, _column_to_4)["schema"]
-    return record | {"schema": schema | {"encoder": upgrade_encoder(schema.get("encoder"))}}
+    record = record | {"schema": schema | {"encoder": upgrade_encoder(schema.get("encoder"))}}
+    settings = record["settings"]
+    penalty = settings.get("gate.ridge", 0.05)
+    is_image = len(schema["shape"]) == 3
+    if penalty == 0.05 and (is_image or settings["method"] == "oddl_lora"):  # that is what 0 now does for these
+        penalty = 0.0
+    return _with_old_defaults(record, {"gate.ridge": penalty} | ({"gate.tones": False} if is_image else {}))
 
 
 def upgrade_record(record: Record) -> Record:
@@ -176,6 +182,16 @@ def upgrade_arrays(arrays: Arrays, manifest: Record) -> Arrays:
         return _with_row_weights(_renamed(arrays, _RENAMED_IN_3)) | {"origins": origins.to_array()}
 
     return _since(manifest["format_version"], _arrays_to_2, to_3)(arrays)
+
+
+def upgrade_folders(folders: list[Arrays], manifest: Record) -> list[Arrays]:
+    """The arrays of a checkpoint's changing part, then those of each frozen expert."""
+    changing, *frozen = (upgrade_arrays(arrays, manifest) for arrays in folders)
+    if manifest["format_version"] >= 4:
+        return [changing, *frozen]
+    from oddl_jax.storage import ensemble_migration  # it imports JAX, which reading a record must not
+
+    return ensemble_migration.upgrade(changing, frozen, manifest)
 
 
 def upgrade_evaluation(evaluation: Record, order: str) -> Record:

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.learner import Prediction
 from oddl_jax.core.memory import Memory
+from oddl_jax.core.protocols import Combining
 from oddl_jax.experts.model import Collections, Expert
 from oddl_jax.kernels.scaling import Moments
 from oddl_jax.kernels.stacks import Stack
@@ -23,7 +24,7 @@ class FrozenExpert(NamedTuple, Generic[PartState]):
     It has the attributes of its `expert` too, so the functions of an `ExpertModel` can evaluate either.
 
     Attributes:
-      expert: its weights and statistics.
+      expert: its weights and statistics. In `oddl_lora` it is an `AdapterExpert`, and has no probes.
       probes: (G, *spec.shape) rows that its VAE generated, where G is `mixture.probes`.
       probe_outputs: the (G,) classes that it predicts for them, or without labels its (G, D) reconstructions.
       rule: the expansion rule's state when the expert was frozen. It is restored if the expert is resumed.
@@ -89,7 +90,8 @@ class ReviewContext(NamedTuple):
       frozen: the frozen experts. Its `size` is 0 before the first expansion.
       origin: () the index of the frozen expert that the active one was resumed from, or −1.
       memory: the buffer that the active expert trains on.
-      recent: the latest `mixture.window` rows of the stream, rounded up to whole batches.
+      recent: the latest `mixture.window` rows of the stream, rounded up to whole batches. In `oddl_lora`, the
+        rows that no adapter has learned yet, oldest first.
       comparison: the losses between the frozen experts and the active one, if the rule or the memory policy sets
         `compares`. It is otherwise None, and always None for an initialiser.
     """
@@ -123,11 +125,13 @@ class Verdict(NamedTuple):
       expand: () bool, whether to freeze the active expert.
       score: () the statistic behind the decision, which is logged and plotted.
       resume: () with `expand`, the index of the frozen expert to train further, or −1 to start a new one.
+      start: () in `oddl_lora`, the first row of `ReviewContext.recent` that goes to the next expert.
     """
 
     expand: ArrayLike
     score: ArrayLike
     resume: ArrayLike = -1
+    start: ArrayLike = 0
 
 
 class ExpansionRule(NamedTuple, Generic[PartState]):
@@ -183,6 +187,8 @@ class Router(NamedTuple, Generic[PartState, Readout]):
       readout: `readout(state, experts)` runs on the host, and returns what `predict` needs. `experts` is a `Stack` of
         all experts, the active one included.
       predict: `predict(readout, x) -> Prediction` predicts the rows x, under `jit`.
+      usual_novelty: as in `Learner`.
+      combining: as in `Learner`.
     """
 
     init: Callable[[Array], PartState]
@@ -190,10 +196,5 @@ class Router(NamedTuple, Generic[PartState, Readout]):
     consolidate: Callable[[PartState], PartState]
     readout: Callable[[PartState, Stack[Expert]], Readout]
     predict: Callable[[Readout, Array], Prediction]
-
-
-class Parts(NamedTuple):
-    rule: ExpansionRule
-    policy: MemoryPolicy
-    initialiser: Initialiser
-    router: Router
+    usual_novelty: Callable[[Readout], Array] | None = None
+    combining: Combining | None = None

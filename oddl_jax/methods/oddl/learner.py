@@ -8,9 +8,9 @@ from oddl_jax.errors import OddlError
 from oddl_jax.experts.factories import expert_model, unused_settings
 from oddl_jax.experts.model import ExpertModel
 from oddl_jax.methods.oddl import discrepancy_rules, initialisers, policies
-from oddl_jax.methods.oddl.contracts import Initialiser, MemoryPolicy, Parts
+from oddl_jax.methods.oddl.contracts import Initialiser, MemoryPolicy
 from oddl_jax.methods.oddl.elbo_router import elbo_router
-from oddl_jax.methods.oddl.mixture import mixture
+from oddl_jax.methods.oddl.replay_mixture import Parts, ReplayMixture
 from oddl_jax.settings.config import Config
 
 _PAPER_VARIANTS: dict[str, tuple[Callable[[], MemoryPolicy], Callable[[ExpertModel], Initialiser]]] = {
@@ -24,7 +24,7 @@ _PAPER_VARIANTS: dict[str, tuple[Callable[[], MemoryPolicy], Callable[[ExpertMod
 
 def paper_parts(config: Config, model: ExpertModel, variant: str) -> Parts:
     if variant not in _PAPER_VARIANTS:
-        raise OddlError(f"base must be oddl_plus or one of {', '.join(_PAPER_VARIANTS)}, not {variant!r}")
+        raise OddlError(f"base must be oddl_plus, oddl_lora or one of {', '.join(_PAPER_VARIANTS)}, not {variant!r}")
     policy, initialiser = _PAPER_VARIANTS[variant]
     if variant == "oddl_u":
         rule = discrepancy_rules.reconstruction_discrepancy(config.mixture, model)
@@ -40,7 +40,7 @@ def assemble(config: Config, model: ExpertModel, parts: Parts, capacity: int) ->
     unused = (*unused_settings(model), Unused("mixture.experts mixture.trial_rows", "except on oddl_plus"))
     if not (parts.rule.compares or parts.policy.compares):
         unused += (Unused("mixture.loss", "when mixture.reference is labels"),)
-    return mixture(model, parts, config.mixture, capacity, config.stream.batch_size)._replace(unused=unused)
+    return ReplayMixture(config, model, parts, capacity).as_learner()._replace(unused=unused)
 
 
 def build(config: Config, spec: Spec) -> Learner:

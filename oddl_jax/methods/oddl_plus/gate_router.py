@@ -1,76 +1,167 @@
-"""Routing by the gate, which is also combined with the experts that it routes to."""
+"""The gate by itself, and with the experts of any mixture: parts from which to build a router."""
 
-from typing import NamedTuple
+import dataclasses
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from oddl_jax.core.batch import Batch
-from oddl_jax.core.learner import Prediction
-from oddl_jax.core.memory import Memory, empty_memory, reservoir_slots, reservoir_update
-from oddl_jax.experts.model import Expert, ExpertModel
-from oddl_jax.gate.gate import GATE_WEIGHT, Gate, GateReadout, GateState
-from oddl_jax.kernels import calibration, devices
-from oddl_jax.kernels.calibration import Calibration
-from oddl_jax.kernels.precise import matmul
-from oddl_jax.kernels.stacks import Stack
+from oddl_jax.core.batch import Batch, WeightedRows
+from oddl_jax.core.spec import Spec
+from oddl_jax.experts.model import ExpertModel
+from oddl_jax.kernels import combiner
+from oddl_jax.members.combined import as_router
+from oddl_jax.members.ensemble import SAMPLE_ROWS, Ensemble, EnsembleState, Readout
+from oddl_jax.members.gate import gate_member
+from oddl_jax.members.intake import Absorption
 from oddl_jax.methods.oddl.contracts import Router
-from oddl_jax.methods.oddl.elbo_router import affinity, log_probabilities_where
-from oddl_jax.methods.oddl_plus import combination
-
-HOLD_OUT_RATE = 0.1
-SHORTLIST = 0.1  # an expert is evaluated if the gate gives it this share of the top expert's probability
-LEAST_EXPERT_LOG_PROBABILITY = -10.0
+from oddl_jax.methods.oddl_plus.experts_member import experts_member
+from oddl_jax.settings.config import Config, GateSettings
 
 
-class RouterState(NamedTuple):
-    gate: GateState
-    held_out: Memory  # a sample of the whole stream that no expert has learned
-    has_stopped: Array | None = None  # () bool, if the experts are on trial
+class Gate:
+    """The gate in separate steps, for a router or a learner of your own. `gate_member` is the same for `combined`.
+
+    Rows go through `receive` into a buffer, and `absorb` adds that to the sums. To predict, call `solve`, `scores` and
+    `probabilities`. `init`, `receive`, `scores` and `probabilities` work under `jit`, and the other methods run on the
+    host.
+
+    Args:
+      settings: `config.gate`.
+      spec: the shape of a row, and the number of classes.
+      batch_size: the most rows that one call of `receive` is given.
+      keeps_sample: whether to keep a sample of the stream, by which `solve_alone` calibrates. A gate that rescales
+        vectors keeps one in any case.
+    """
+
+    def __init__(self, settings: GateSettings, spec: Spec, batch_size: int, keeps_sample: bool = False) -> None:
+        self._config = dataclasses.replace(Config(), gate=settings).override({"stream.batch_size": batch_size})
+        self._member = gate_member(self._config, spec)
+        self._ensemble = Ensemble(self._config, spec, [self._member], SAMPLE_ROWS * keeps_sample)
+
+    def init(self, key: Array) -> EnsembleState:
+        """Makes the state of a gate that has seen no rows.
+
+        Args:
+          key: a random key for the features. They are fitted when the first rows are absorbed.
+
+        Returns:
+          The initial state.
+        """
+        return self._ensemble.init(key)
+
+    def receive(self, state: EnsembleState, batch: Batch, weights: Array | None = None) -> tuple[EnsembleState, Array]:
+        """Appends a batch to the buffer.
+
+        Args:
+          state: the gate's state.
+          batch: at most `batch_size` rows. Those outside `batch.mask` are ignored.
+          weights: (B,) how many rows each counts as, above zero. By default 1.
+
+        Returns:
+          The new state, and a () bool that is True if `absorb` must run before the next batch.
+        """
+        return self._ensemble.receive(state, batch, weights)
+
+    def plan(self, state: EnsembleState) -> Absorption:
+        """Works out how the buffered rows will enter the sums, and whether their scaling must be fitted again.
+
+        Args:
+          state: the gate's state.
+
+        Returns:
+          The plan, for `absorb`.
+        """
+        return self._ensemble.intake.plan(state.intake)
+
+    def absorb(self, state: EnsembleState, plan: Absorption | None = None) -> EnsembleState:
+        """Adds the buffered rows to the running sums.
+
+        Args:
+          state: the gate's state.
+          plan: the result of `plan(state)`, if it has been computed already.
+
+        Returns:
+          The new state, whose buffer is empty.
+        """
+        return self._ensemble.absorb(state, plan)
+
+    def solve(self, state: EnsembleState, learned: Batch | WeightedRows | None = None) -> tuple[Readout, Array | None]:
+        """Solves the ridge regression over all rows received, with every class counting equally.
+
+        Args:
+          state: the gate's state.
+          learned: N rows that the gate has received, for which to compute leave-one-out scores. If they were received
+            with weights, those take the place of the mask.
+
+        Returns:
+          The readout for `scores`, and the (N, C) scores that the `learned` rows would get if each had been left out.
+            Those are None without `learned`.
+        """
+        readout = self.solve_alone(state, calibrated=False)
+        if learned is None:
+            return readout, None
+        rows = self._ensemble.intake.scaled(readout.scaling, WeightedRows._make(map(np.asarray, learned)))
+        return readout, self._member.held_out(readout.solutions["gate"], rows).scores
+
+    def solve_alone(self, state: EnsembleState, calibrated: bool) -> Readout:
+        """Solves the regression for a gate that predicts without experts.
+
+        Args:
+          state: the gate's state.
+          calibrated: whether to calibrate the probabilities to the stream's class frequencies. It has no effect on a
+            gate that keeps no sample. Without calibration, every class counts equally.
+
+        Returns:
+          The readout for `scores` and `probabilities`.
+        """
+        readout = self._ensemble.solve(state)
+        if calibrated and self._ensemble.held_out_rows:
+            return readout
+        weights = {"gate": [self._member.usual_weight]}
+        return readout._replace(combination=combiner.unfitted(weights, 0, readout.combination.counts))
+
+    def update(self, readout: Readout, rows: WeightedRows) -> Readout | None:
+        """Adds a few rows to a solution, in far less time than `solve` takes. The gate must `receive` them too.
+
+        Args:
+          readout: from `solve`, `solve_alone` or an earlier update.
+          rows: NumPy arrays `x`, `y` and positive `weights`.
+
+        Returns:
+          The new readout, or None if a row is of a new class or if so much has changed that it is time to solve again.
+        """
+        return self._ensemble.update(readout, rows)
+
+    def scores(self, readout: Readout, x: Array) -> Array:
+        """Scores each class for each row.
+
+        Args:
+          readout: from `solve` or `solve_alone`.
+          x: (N, *spec.shape) raw rows.
+
+        Returns:
+          (N, C) scores, corrected for the sizes of the classes. They are far below zero for a class never seen.
+        """
+        return self._member.scores(readout.solutions["gate"], self._ensemble.intake.scale(readout.scaling, x)).scores
+
+    def probabilities(self, readout: Readout, scores: Array) -> Array:
+        """Turns scores into probabilities.
+
+        Args:
+          readout: from `solve` or `solve_alone`. Its calibration is applied, if it has one.
+          scores: (N, C), from `scores`.
+
+        Returns:
+          (N, C) class probabilities.
+        """
+        return jax.nn.softmax(combiner.logits(readout.combination, {"gate": scores[..., None]}))
 
 
-class Combination(NamedTuple):
-    gate: GateReadout
-    experts: Stack[Expert] | None  # None once they have stopped
-    weights: Array | None
-    calibration: Calibration | None
-    usual_novelty: Array  # of the held-out rows; NaN for an empty slot
-
-
-class Consultation(NamedTuple):
-    evidence: combination.Evidence
-    elbos: Array  # (P, N)
-    classes: Array  # (N,) as the experts give them alone
-
-
-def consult(model: ExpertModel, experts: Stack[Expert], gate_scores: Array, x: Array) -> Consultation:
-    """Evaluates the experts that the gate's scores (N, C) favour, and the one with the best ELBO."""
-    elbos = affinity(model, experts, x)
-    is_usable = jnp.isfinite(elbos).any(1, keepdims=True)
-    class_rows = jnp.where(is_usable, experts.items.class_rows + 1e-3, 1e-30)
-    shares = class_rows / class_rows.sum(0)
-    routing = matmul(shares, jax.nn.softmax(GATE_WEIGHT * gate_scores).T)
-    shortlisted = (routing >= SHORTLIST * routing.max(0)) | (elbos == elbos.max(0))
-    by_expert = log_probabilities_where(model, experts, x, shortlisted)
-    floored = jnp.logaddexp(by_expert, LEAST_EXPERT_LOG_PROBABILITY)
-    evidence = combination.Evidence(
-        gate=gate_scores,
-        experts=combination.without_class_sizes(floored, experts.items.class_rows),
-        elbos=jnp.maximum(elbos - elbos.max(0), -1e4),
-        log_shares=jnp.log(shares),
-    )
-    by_best_expert = by_expert[elbos.argmax(0), jnp.arange(len(x))]
-    return Consultation(evidence, elbos, by_best_expert.argmax(1))
-
-
-def gate_router(
-    model: ExpertModel, gate: Gate, held_out_rows: int, calibrated: bool, on_trial: bool = False
-) -> Router[RouterState, Combination]:
+def gate_router(model: ExpertModel, gate: Gate, held_out_rows: int, calibrated: bool, on_trial: bool = False) -> Router:
     """Builds the router of `oddl_plus`, which combines the gate's scores with the experts' predictions.
 
-    The weights of the combination are fitted on a random sample of the stream that is held out from the experts. The
-    newest rows would not do: they all belong to the active expert, so they hide routing errors.
+    The weights of the combination are fitted on a random sample of the stream that is held out from the experts.
 
     Args:
       model: the experts' functions, from `expert_model`.
@@ -83,49 +174,5 @@ def gate_router(
     Returns:
       The router, for `mixture_learner`. Its predictions have the `parts` "gate" and "experts".
     """
-
-    def init(key: Array) -> RouterState:
-        return RouterState(
-            gate.init(key), empty_memory(held_out_rows, model.spec), jnp.bool(False) if on_trial else None
-        )
-
-    def watch(state: RouterState, key: Array, batch: Batch) -> tuple[RouterState, Array, Array]:
-        offer_key, slot_key = jax.random.split(key)
-        offered = batch._replace(mask=batch.mask & jax.random.bernoulli(offer_key, HOLD_OUT_RATE, batch.mask.shape))
-        is_held_out = reservoir_slots(state.held_out, slot_key, offered) < held_out_rows
-        held_out = reservoir_update(state.held_out, slot_key, offered)
-        gate_state, is_full = gate.receive(state.gate, batch)
-        return state._replace(gate=gate_state, held_out=held_out), batch.mask & ~is_held_out, is_full
-
-    def consolidate(state: RouterState) -> RouterState:
-        return state._replace(gate=gate.absorb(state.gate))
-
-    @devices.jit_gathered
-    def calibrate(gate_scores: Array, class_rows: Array, experts: Stack[Expert], rows: Batch) -> tuple:
-        evidence, elbos, _ = consult(model, experts, gate_scores, rows.x)
-        # Classes count alike, or the fit would undo the corrections for their sizes.
-        importance = combination.balancing_importance(class_rows, rows.y, rows.mask)
-        weights = combination.fit_weights(evidence, rows.y, importance)
-        weights = combination.favour_better_part(weights, evidence, rows.y, importance)
-        log_probabilities = combination.combine(weights, evidence)
-        fitted = calibration.fit(log_probabilities, class_rows, rows.y, rows.mask) if calibrated else None
-        return weights, fitted, jnp.where(rows.mask, -elbos.max(0), jnp.nan)
-
-    def readout(state: RouterState, experts: Stack[Expert]) -> Combination:
-        if state.has_stopped:
-            return Combination(gate.solve_alone(state.gate, calibrated), None, None, None, jnp.zeros(0))
-        solved, left_out_scores = gate.solve(state.gate, state.held_out.rows)
-        fitted = calibrate(left_out_scores, solved.solution.counts, experts, state.held_out.rows)
-        return Combination(solved, experts, *fitted)
-
-    def predict(combined: Combination, x: Array) -> Prediction:
-        gate_scores = gate.scores(combined.gate, x)
-        if combined.experts is None or combined.weights is None:
-            return Prediction(gate.probabilities(combined.gate, gate_scores), parts={"gate": gate_scores.argmax(1)})
-        consulted = consult(model, combined.experts, gate_scores, x)
-        log_probabilities = combination.combine(combined.weights, consulted.evidence)
-        probabilities = calibration.probabilities(combined.calibration, log_probabilities)
-        parts = {"gate": consulted.evidence.gate.argmax(1), "experts": consulted.classes}
-        return Prediction(probabilities, consulted.elbos.T, parts)
-
-    return Router(init, watch, consolidate, readout, predict)
+    config = gate._config.override({"stream.class_weight": "none" if calibrated else "balanced"})
+    return as_router(Ensemble(config, model.spec, [gate._member, experts_member(model, held_out_rows)]), on_trial)

@@ -10,11 +10,8 @@ from jax import Array
 
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.learner import Info, Learner, State
-from oddl_jax.gate.gate import Gate
-from oddl_jax.kernels import devices
-from oddl_jax.kernels.stacks import stack
+from oddl_jax.methods.oddl.contracts import Router
 from oddl_jax.methods.oddl.mixture import MixtureState
-from oddl_jax.methods.oddl_plus.gate_router import consult
 
 EVIDENCE_BITS = 8.0
 COMPARISONS = (1, 2, 4)  # multiples of the trial's rows. Each costs a solve of the gate, so there are few
@@ -33,11 +30,8 @@ def bits_against_experts(gate_is_right: np.ndarray, experts_are_right: np.ndarra
     return float(xlogy(wins, 2 * wins / disputed).sum()) / math.log(2)
 
 
-def on_trial(mixture: Learner[MixtureState, Any], gate: Gate, trial_rows: int) -> Learner[MixtureState, Any]:
-    """`mixture` has a `gate_router` whose experts may stop. They are evaluated on its held-out rows."""
-    view = mixture.experts
-    assert view is not None
-    expert_classes = devices.jit_gathered(lambda *arguments: consult(view.model, *arguments).classes)
+def on_trial(mixture: Learner[MixtureState, Any], router: Router, trial_rows: int) -> Learner[MixtureState, Any]:
+    """`router` is the mixture's, an ensemble whose experts may stop. They are evaluated on its withheld rows."""
 
     def step(live: MixtureState, batch: Batch) -> tuple[MixtureState, Info]:
         has_stopped = live.router.has_stopped
@@ -48,19 +42,16 @@ def on_trial(mixture: Learner[MixtureState, Any], gate: Gate, trial_rows: int) -
 
         # A loop of no turns leaves the state in place, where a branch would copy it.
         live, loss = jax.lax.fori_loop(0, jnp.where(has_stopped, 0, 1), learn, (live, jnp.zeros(())))
-        gate_state, is_full = gate.receive(live.router.gate, batch._replace(mask=batch.mask & has_stopped))
-        live = live._replace(router=live.router._replace(gate=gate_state), consolidation_due=is_full)
+        watched, _, is_full = router.watch(live.router, live.key, batch._replace(mask=batch.mask & has_stopped))
+        live = live._replace(router=live.router._replace(ensemble=watched.ensemble), consolidation_due=is_full)
         return live, Info(live.review_due | is_full, {"loss": loss})
 
     def gate_rows(state: State[MixtureState]) -> int:
-        return int(jax.device_get(state.live.router.gate.sums.counts).sum())
+        return int(jax.device_get(state.live.router.ensemble.intake.counts).sum())
 
     def evidence(state: State[MixtureState]) -> float:
-        rows = state.live.router.held_out.rows
-        _, gate_scores = gate.solve(state.live.router.gate, rows)
-        by_experts = expert_classes(stack(view.members(state)), gate_scores, rows.x)
-        gate_scores, by_experts, y, mask = jax.device_get((gate_scores, by_experts, rows.y, rows.mask))
-        return bits_against_experts((gate_scores.argmax(1) == y)[mask], (by_experts == y)[mask])
+        hits = mixture.readout(state).fit.value.hits
+        return bits_against_experts(hits["gate"], hits["experts"])
 
     def grow(state: State[MixtureState]) -> tuple[State[MixtureState], dict[str, Any]]:
         before = gate_rows(state)

@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 from jax import Array
 
-from oddl_jax.kernels.calibration import has_other_rows, minimise
 from oddl_jax.kernels.devices import on_accelerator
 from oddl_jax.kernels.precise import matmul
 
@@ -24,10 +23,6 @@ NOISE = 4.0  # as a multiple of a feature's mean variance within a class
 PRIOR_ROWS = 10.0
 UNSEEN = -1e4
 ROWS_AT_ONCE = 32
-
-DEFAULT_WEIGHTS = (4.0, 7.0, 0.3)  # gate score, density score, rarity of the class
-PRIOR_STRENGTH = 2.0
-FIT_STEPS = 80
 
 
 class Sums(NamedTuple):
@@ -88,22 +83,17 @@ def add_classes(sums: Sums, other: Sums, numbers: Array) -> Sums:
     return accumulate(within, other.means, jnp.maximum(numbers, 0), jnp.where(numbers < 0, 0, other.counts))
 
 
-def after_removal(sums: Sums, before: Sums) -> tuple[Sums, Array]:
-    """`sums` from which rows were taken, without the negative variances that rounding leaves.
-
-    The () bool says whether it was only rounding. If not, some row was not in the sums `before`.
-    """
+def after_removal(sums: Sums, counts_before: Array) -> Sums:
+    """`sums` from which rows were taken, without the negative variances that rounding leaves."""
     is_seen = sums.counts > 0
     cores = matmul(sums.sketches, sums.probes.T)
-    deficits = jnp.where(is_seen & (sums.counts != before.counts), -jnp.linalg.eigvalsh(cores).min(1), 0)
-    rounding = (0.5 * _spread(before) + 1e-3 * before.scatters) / sums.means.shape[1]
+    deficits = jnp.where(is_seen & (sums.counts != counts_before), -jnp.linalg.eigvalsh(cores).min(1), 0)
     sketches = sums.sketches + jnp.maximum(deficits, 0)[:, None, None] * sums.probes
-    repaired = sums._replace(
+    return sums._replace(
         means=jnp.where(is_seen[:, None], sums.means, 0),
         sketches=jnp.where(is_seen[:, None, None], sketches, 0),
         scatters=jnp.where(is_seen, jnp.maximum(sums.scatters, 0), 0),
     )
-    return repaired, (deficits <= rounding).all()
 
 
 def _spread(sums: Sums) -> Array:
@@ -178,7 +168,7 @@ def left_out(sums: Sums, densities: Densities, x: Array, y: Array, mask: Array, 
     def of_row(example: tuple[Array, Array, Array]) -> Array:
         row, label, weight = example
         count = sums.counts[label]
-        others = jnp.where(has_other_rows(sums.counts, label, weight), count - weight, 0)
+        others = jnp.where(count > 1.0001 * weight, count - weight, 0)
         offset = jnp.where(weight > 0, row - sums.means[label], 0)
         from_others = offset * count / jnp.where(others > 0, others, 1)
         sketch = (sums.sketches[label] - weight * jnp.outer(matmul(sums.probes, offset), from_others)) / spread
@@ -200,33 +190,6 @@ def class_scores(densities: Densities, distances: Array) -> Array:
     return jnp.where(jnp.isinf(distances), UNSEEN, -jnp.log(distances) - densities.log_volumes)
 
 
-def combine(weights: Array, gate: Array, scores: Array, counts: Array) -> Array:
-    """log p(class | x), (N, C), from (3,) weights, the gate's and the densities' class scores (N, C), and counts (C,).
-
-    Both parts fit a large class better, and so favour it. The third weight corrects for that.
-    """
-    logits = weights[0] * gate + weights[1] * scores - weights[2] * jnp.log(jnp.maximum(counts, 1))
-    return jax.nn.log_softmax(jnp.where(counts > 0, logits, -1e9))
-
-
-def fit_weights(gate: Array, scores: Array, counts: Array, y: Array, importance: Array) -> Array:
-    """The (3,) weights that minimise the log loss of left-out rows' labels y (N,); the defaults for no rows."""
-    importance = jnp.where(counts[y] > 1, importance, 0)  # nothing could have predicted a class's only row
-    gate, scores = (jnp.where(importance[:, None] > 0, part, 0) for part in (gate, scores))  # 0 × NaN is NaN
-    start = jnp.log(jnp.array(DEFAULT_WEIGHTS))
-
-    def nats(log_weights: Array) -> Array:
-        of_label = jnp.take_along_axis(combine(jnp.exp(log_weights), gate, scores, counts), y[:, None], 1)[:, 0]
-        # The floor keeps one mislabelled row from deciding the weights.
-        code_length = -(importance * jnp.logaddexp(of_label, -12.0)).sum()
-        return code_length + PRIOR_STRENGTH * jnp.square(log_weights - start).sum()
-
-    return jnp.exp(minimise(nats, start, 0.3, FIT_STEPS))
-
-
-def novelty(distances: Array, gate: Array) -> Array:
-    """(N,) from distances and the gate's class scores, both (N, C). Higher is less like any class learned.
-
-    The nearest density measures how far off a row lies, and the gate's best score whether it fits any class.
-    """
-    return jnp.log(distances.min(1)) - gate.max(1)
+def novelty(distances: Array) -> Array:
+    """(N,) from distances (N, C): how far each row lies from the nearest class."""
+    return jnp.log(distances.min(1))

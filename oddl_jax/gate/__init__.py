@@ -1,1 +1,0 @@
-"""The ridge gate, which `ridge` and `oddl_plus` share."""
