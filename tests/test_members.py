@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import SMALL, blobs
+from helpers import SMALL, blobs, oddl
 from summing import PROBES, rows
 
 import oddl_jax
@@ -72,6 +72,25 @@ def test_a_member_that_does_not_help_gets_no_weight_and_is_not_evaluated(own_met
     calls.clear()
     jax.clear_caches()
     assert np.mean(model.predict(test_x) == test_y) * 100 == pytest.approx(results["accuracy"]) and not calls
+
+
+def test_a_member_without_weight_still_counts_towards_novelty(own_method, tmp_path):
+    def build(config, spec):
+        plain = noise(spec, [])
+        remote = plain._replace(scores=lambda solution, x: parts.Evidence(plain.scores(solution, x), x[:, 0]))
+        remote = remote._replace(held_out=lambda solution, rows: remote.scores(solution, rows.x))
+        return parts.combined(config, spec, [remote, class_means(spec)])
+
+    x, y = rows(1500)
+    run, new, output = tmp_path / "run", tmp_path / "new.npy", tmp_path / "out.csv"
+    config = oddl_jax.get_config("custom", {"method": own_method(build), "run.evaluations": 0})
+    data = {"x_train": x, "y_train": y, "x_test": x[:50], "y_test": y[:50]}
+    assert oddl_jax.train(config, run, data=data, quiet=True)["member_weights"]["noise"] == 0
+    np.save(new, x[:50])
+    oddl("predict", f"--workdir={run}", f"--data={new}", f"--output={output}")
+    written = np.genfromtxt(output, delimiter=",", names=True)["novelty"]
+    np.testing.assert_allclose(written, oddl_jax.load(run).novelty(x[:50]), atol=1e-3)
+    assert np.corrcoef(written, x[:50, 0])[0, 1] > 0.99
 
 
 def test_an_ensemble_merges_and_forgets_exactly_when_all_its_members_can(own_method):

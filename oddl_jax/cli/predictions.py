@@ -70,7 +70,7 @@ def _write_predictions(values: flags.FlagValues, output: Path) -> int:
         decision = decision.for_rows(np.concatenate([_positive_probability(model, x, decision) for x, _ in inputs()]))
 
     def columns(x: np.ndarray, kept: Columns) -> Columns:
-        prediction = model.predict_rows(x)
+        prediction = model.predict_rows(x, with_novelty=True)
         answers = model.target.columns(prediction, values.probabilities, decision)
         if (novelty := novelty_of(prediction)) is not None:
             answers["novelty"] = novelty.round(4).tolist()

@@ -33,7 +33,7 @@ def empty_queue(learner: Learner, spec: Spec, batch_size: int, delay: int) -> Qu
     size = (-(-delay // batch_size) + 1) * batch_size  # whole batches, so that none wraps round
     x = jax.ShapeDtypeStruct((size, *spec.shape), spec.dtype)
     records = None
-    if learner.forecasting:
+    if learner.abilities.forecasting:
         live = jax.eval_shape(learner.init, jax.random.PRNGKey(0)).live
         records = jax.eval_shape(learner.predict, live, x).record
     rows = Batch._make([x, jax.ShapeDtypeStruct((size,), spec.target_dtype), jax.ShapeDtypeStruct((size,), bool)])
@@ -54,11 +54,11 @@ def predict_then_learn_late(
     def write(ring: Array, new: Array) -> Array:
         return jax.lax.dynamic_update_slice_in_dim(ring, new.astype(ring.dtype), queue.position, 0)
 
-    arriving = (batch, prediction.record if learner.forecasting else None)
+    arriving = (batch, prediction.record if learner.abilities.forecasting else None)
     rows, records = jax.tree.map(write, (queue.rows, queue.records), arriving)
     due, due_records = trees.take((rows, records), (queue.position - delay + jnp.arange(len(batch.y))) % size)
-    if learner.forecasting:
-        live, info = learner.forecasting.step_late(live, due, due_records, None)
+    if learner.abilities.forecasting:
+        live, info = learner.abilities.forecasting.step_late(live, due, due_records, None)
     else:
         live, info = unless_unlabelled(step, live, due)
     later = Queue(rows, records, (queue.position + len(batch.y)) % size)

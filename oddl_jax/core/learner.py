@@ -74,8 +74,7 @@ class Prediction(NamedTuple):
       novelty: (N,) scores, higher for a row that is less like anything learned. If it is None, minus the row's highest
         `affinity` is used.
       numbers: (N, 3) in regression: the prediction, and the lower and upper ends of its 90% interval.
-      record: (N, ...) whatever a learner with `Learner.forecasting` needs in order to score this prediction when the
-        label arrives.
+      record: (N, ...) whatever a built-in drift learner needs in order to score this prediction when the label arrives.
     """
 
     probabilities: Array
@@ -130,6 +129,15 @@ class Forecasting(NamedTuple):
     step_row: Callable[[Any, Batch, Any, Any], tuple[Any, Info, Prediction]]  # one row, and what it would predict now
 
 
+class Abilities(NamedTuple):
+    """What only some learners can do. Each is a group of functions, or None."""
+
+    forecasting: Forecasting | None = None  # learn from the prediction that was made before the label arrived
+    editing: Editing | None = None  # join and drop classes, forget rows and merge
+    updating: Updating | None = None  # keep the readout current as a few rows arrive
+    combining: Combining | None = None  # give the members' weights, and leave out those without any
+
+
 class Unused(NamedTuple):
     """Settings that have no effect on a learner, so that changing one gives a warning."""
 
@@ -171,8 +179,6 @@ class Learner(NamedTuple, Generic[Live, Readout]):
       legend: how the report labels the learner's logs.
       usual_novelty: `usual_novelty(readout)` returns the novelty of a sample of past rows, each scored as if it had not
         been learned, with NaN for padding. `Model.novelty_threshold` takes a quantile of it.
-      forecasting: further step functions, for a drift learner whose update uses the prediction that it made for a row
-        before the label arrived.
       widen: `widen(live) -> live` adapts the live state of a learner of fewer features to this one, on the host. It is
         for arrays that cannot simply be extended with initial values. Any that it leaves at their old shape are
         extended afterwards.
@@ -181,9 +187,7 @@ class Learner(NamedTuple, Generic[Live, Readout]):
         gives a warning. It is read only for built-in methods; for your own, see `uses` in `register_method`.
       weighted_step: `weighted_step(live, batch, weights) -> live, info` is `step` for rows with (B,) positive weights.
         Without it, a sample weight is the number of times that a row is learned.
-      editing: the functions by which a learner made of running sums joins and drops classes, forgets rows and merges.
-      updating: the functions by which such a learner keeps its readout current as a few rows arrive.
-      combining: the weights of an ensemble's members.
+      abilities: what only some built-in learners can do, such as forgetting rows. `combined` fills it in.
     """
 
     init: Callable[[Array], State[Live]]
@@ -195,11 +199,8 @@ class Learner(NamedTuple, Generic[Live, Readout]):
     experts: Any = None
     legend: Legend = Legend()
     usual_novelty: Callable[[Readout], Array] | None = None
-    forecasting: Forecasting | None = None
     widen: Callable[[Live], Live] | None = None
     unused: tuple[Unused, ...] = ()
     num_experts: Callable[[State[Live]], int] | None = None
     weighted_step: Callable[[Live, Batch, Array], tuple[Live, Info]] | None = None
-    editing: Editing | None = None
-    updating: Updating | None = None
-    combining: Combining | None = None
+    abilities: Abilities = Abilities()

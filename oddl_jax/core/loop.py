@@ -54,9 +54,9 @@ def _step_function(stepping: Stepping, state: State) -> Callable[[Any, Any], tup
 
     def repeated_step(live: Any, repeated: RepeatedBatch) -> tuple[Any, Info]:
         x, y, mask, copies = repeated
-        if learner.forecasting:
+        if learner.abilities.forecasting:
             prediction = learner.predict(live, x)
-            live, info = learner.forecasting.step_late(live, Batch(x, y, mask), prediction.record, copies)
+            live, info = learner.abilities.forecasting.step_late(live, Batch(x, y, mask), prediction.record, copies)
             return live, info.answered(prediction)
 
         def again(turn: Array, carry: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -115,7 +115,7 @@ _run_small_chunk = devices.jit_as_one_kernel(_chunk)
 def advance(stepping: Stepping, state: State, batches: Batch, start: int, stop: int) -> tuple[State, Info]:
     """One call of `run_chunk`, which donates `state.live`. The `Info` is on the host, for the steps taken."""
     rest = state._replace(live=None) if stepping.prequential else State(None)
-    run = _run_small_chunk if stepping.learner.forecasting else run_chunk
+    run = _run_small_chunk if stepping.learner.abilities.forecasting else run_chunk
     live, reached, infos = run(stepping, state.live, rest, batches, np.int32(start), np.int32(stop))
     reached, infos = jax.device_get((reached, infos))
     return state._replace(live=live), trees.take(infos, slice(start, reached))

@@ -34,7 +34,8 @@ class Combining(NamedTuple):
     """For a learner whose readout weights several members."""
 
     weights: Callable[[Any], dict[str, float]]  # of each member, by name
-    in_use: Callable[[Any], Any]  # a readout that gives the same probabilities, without the members of no weight
+    # Leaves out the members that the probabilities do not need, nor the novelty if the second argument asks for it.
+    in_use: Callable[[Any, bool], Any]
 
 
 class Updating(NamedTuple):

@@ -148,7 +148,7 @@ class Run:
         """The learning of each chunk of the stream. One ends at each of the `points`."""
         offset = self.offset
         chunks = self.stream.read(offset)
-        if workers is None or self.trainer.learner.editing is None:
+        if workers is None or self.trainer.learner.abilities.editing is None:
             return (self.model.learn_rows(x, y) for x, y in _cut_at(chunks, offset, points))
         ends = sorted({*points, *sharing.shard_ends(self.trainer, offset, self.stream.length, workers.count)})
         return sharing.learn_in_shards(

@@ -131,7 +131,7 @@ def train(
             check_labels(config, stream.spec.is_labelled)
             Decision.of(config.decision, stream.schema.labels if stream.spec.num_classes else ())
             learner = make_learner(config, stream.spec)  # refuses what does not suit the data before any writing
-            if pool and not choice and not learner.editing:
+            if pool and not choice and not learner.abilities.editing:
                 raise OddlError(
                     f"workers would have nothing to do: there is no encoder, and this {config.method} model cannot be "
                     "merged. ridge can, and so can oddl_plus with mixture.experts=densities"

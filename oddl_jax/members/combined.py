@@ -10,7 +10,7 @@ from jax import Array
 
 from oddl_jax.core import memory
 from oddl_jax.core.batch import Batch, WeightedRows
-from oddl_jax.core.learner import Info, Learner, State
+from oddl_jax.core.learner import Abilities, Info, Learner, State
 from oddl_jax.core.protocols import Combining, Updating
 from oddl_jax.core.spec import Spec
 from oddl_jax.members.contract import Member
@@ -63,6 +63,7 @@ def combined(config: Config, spec: Spec, members: Sequence[Member], sample_rows:
         waiting = IntakeState._make(part if part is live.intake.waiting else None for part in live.intake)
         return EnsembleState._make([waiting, None])
 
+    updating = Updating(stepped, ensemble.update) if all(member.update for member in ensemble.members) else None
     return Learner(
         init=jax.jit(lambda key: State(ensemble.init(key), cache=fingerprints_of(no_rows, spec) if editor else ())),
         step=step,
@@ -71,9 +72,7 @@ def combined(config: Config, spec: Spec, members: Sequence[Member], sample_rows:
         grow=lambda state: (editor.absorb(state) if editor else State(ensemble.absorb(state.live)), {}),
         usual_novelty=_usual_novelty,
         weighted_step=step,
-        combining=Combining(weights_of, in_use),
-        editing=editor,
-        updating=Updating(stepped, ensemble.update) if all(member.update for member in ensemble.members) else None,
+        abilities=Abilities(editing=editor, updating=updating, combining=Combining(weights_of, in_use)),
     )
 
 

@@ -36,6 +36,7 @@ class Fit(NamedTuple):
 
     hits: dict[str, np.ndarray]  # whether each member alone is right on each withheld row
     usual_novelty: np.ndarray | None  # of a uniform sample of the stream
+    with_novelty: tuple[str, ...]  # the members that count towards it
     total_weight: float
     later_rows: int = 0
 
@@ -63,9 +64,13 @@ def _scores(evidence: dict[str, Evidence]) -> dict[str, Any]:
     return {name: each.scores for name, each in evidence.items()}
 
 
+def _with_novelty(evidence: dict[str, Evidence]) -> tuple[str, ...]:
+    return tuple(name for name, each in evidence.items() if each.novelty is not None)
+
+
 def _novelty(evidence: dict[str, Evidence]) -> Any:
-    terms = [each.novelty for each in evidence.values() if each.novelty is not None]
-    return sum(terms) if terms else None
+    names = _with_novelty(evidence)
+    return sum(evidence[name].novelty for name in names) if names else None
 
 
 def _usual_weights(member: Member | TrainedMember, evidence: dict[str, Evidence]) -> np.ndarray:
@@ -80,9 +85,11 @@ def weights_of(readout: Readout) -> dict[str, float]:
     return {name: float(np.max(weights.get(name, 0))) for name in readout.solutions}
 
 
-def in_use(readout: Readout) -> Readout:
-    """Without the members that have no weight."""
+def in_use(readout: Readout, with_novelty: bool) -> Readout:
+    """Without the members that have no weight, except those that are needed if the novelty is."""
     names = {*readout.combination.weights, *(readout.refinement.weights if readout.refinement else ())}
+    if with_novelty:
+        names.update(readout.fit.value.with_novelty if readout.fit.value else readout.solutions)
     return readout._replace(solutions={name: each for name, each in readout.solutions.items() if name in names})
 
 
@@ -146,7 +153,7 @@ class Ensemble:
             return self._refined(readout, trees.take(evidence, slice(len(withheld.y))), experts, withheld)
         novelty = _novelty(evidence)
         usual_novelty = None if novelty is None else novelty[_uniform(rows, standing, counts)]
-        return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, counts.sum())))
+        return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, _with_novelty(evidence), counts.sum())))
 
     def predict(self, readout: Readout, x: Array) -> Prediction:
         """Only the members that have a solution in the readout are evaluated."""
@@ -229,7 +236,7 @@ class Ensemble:
         return readout._replace(
             solutions=readout.solutions | {name: solution},
             refinement=refinement if name in refinement.weights else None,
-            fit=trees.Memo(Fit(hits, _novelty(evidence), counts.sum())),
+            fit=trees.Memo(Fit(hits, _novelty(evidence), _with_novelty(evidence), counts.sum())),
         )
 
 

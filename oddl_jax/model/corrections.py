@@ -20,12 +20,12 @@ Corrected = tuple[Trainer, list[Any]]
 
 def editing_of(trainer: Trainer, action: str) -> Editing:
     """The learner's functions, or an error that says what it cannot do."""
-    if trainer.learner.editing is None:
+    if trainer.learner.abilities.editing is None:
         raise OddlError(
             f"this {trainer.config.method} model cannot {action}, since what it has learned is not sums of rows. "
             "ridge can, and so can oddl_plus with an encoder or with mixture.experts=densities. Nothing was changed"
         )
-    return trainer.learner.editing
+    return trainer.learner.abilities.editing
 
 
 def settled(trainer: Trainer) -> Trainer:

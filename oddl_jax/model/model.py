@@ -86,7 +86,8 @@ class Model(Pipeline):
             model.weighting = self.weighting.with_unit(weights, self.trainer.samples_seen, repeats)
             weights = model.weighting.counts(weights)
         model.learn_weighted(rows, labels, weights)
-        if self.trainer.learner.updating and "predictor" in vars(self) and rows.shape[1:] == self.trainer.spec.shape:
+        has_readout = "predictor" in vars(self) and rows.shape[1:] == self.trainer.spec.shape
+        if self.trainer.learner.abilities.updating and has_readout:
             model.predictor = self.predictor.after(model.trainer, model.weighted_rows(rows, labels, weights))
         return model
 

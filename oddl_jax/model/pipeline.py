@@ -171,9 +171,9 @@ class Pipeline:
         target = Classes(labels) if labels else self.target
         return dataclasses.replace(self, target=target, trainer=trainer, monitor=self.monitor and self.monitor.copy())
 
-    def predict_rows(self, rows: np.ndarray, chunk: int = CHUNK) -> Prediction:
+    def predict_rows(self, rows: np.ndarray, chunk: int = CHUNK, *, with_novelty: bool = False) -> Prediction:
         """The learner's whole prediction for encoded rows, with numbers in the target's own units."""
-        prediction = self.predictor.predict(self.origins.centre(rows), chunk)
+        prediction = self.predictor.predict(self.origins.centre(rows), chunk, with_novelty=with_novelty)
         if prediction.numbers is None or not self.origins.target_shift:
             return prediction
         return prediction._replace(numbers=prediction.numbers.astype(float) + self.origins.target_shift)

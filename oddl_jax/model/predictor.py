@@ -37,7 +37,7 @@ class Predictor:
     def after(self, trainer: Trainer, rows: WeightedRows) -> "Predictor":
         """The predictor of a copy of this one's trainer that has learned `rows`. It may update this one's readout."""
         earlier = self._earlier
-        if self._trainer.learner.updating and "_learner_and_readout" in vars(self):
+        if self._trainer.learner.abilities.updating and "_learner_and_readout" in vars(self):
             earlier = EarlierReadout(*self._learner_and_readout, rows)
         elif earlier:
             earlier = earlier._replace(rows=earlier.rows.join(rows))
@@ -67,9 +67,9 @@ class Predictor:
     @functools.cached_property
     def _learner_and_readout(self) -> tuple[Learner, Any]:
         earlier = self._earlier
-        if earlier and earlier.learner.updating:
+        if earlier and (updating := earlier.learner.abilities.updating):
             learner, readout, rows = earlier
-            updated = earlier.learner.updating.update(readout, rows) if len(rows.y) else readout
+            updated = updating.update(readout, rows) if len(rows.y) else readout
             self._earlier = None
             if updated is not None:
                 return learner, updated
@@ -105,16 +105,19 @@ class Predictor:
 
     @property
     def member_weights(self) -> dict[str, float]:
-        return self.learner.combining.weights(self.readout) if self.learner.combining else {}
+        combining = self.learner.abilities.combining
+        return combining.weights(self.readout) if combining else {}
 
-    def predict(self, x: np.ndarray, chunk: int = CHUNK, *, in_full: bool = False) -> Prediction:
-        """Only `in_full` are members without weight evaluated, for their own classes, novelty and affinity."""
+    def predict(
+        self, x: np.ndarray, chunk: int = CHUNK, *, with_novelty: bool = False, in_full: bool = False
+    ) -> Prediction:
+        """A member without weight is evaluated only `in_full`, or for its share of the novelty."""
         config = self._trainer.config
         learner, readout = self._learner_and_readout
-        if learner.combining and not in_full:
-            readout = learner.combining.in_use(readout)
+        if learner.abilities.combining and not in_full:
+            readout = learner.abilities.combining.in_use(readout, with_novelty)
         is_quick = config.run.quick_compile
-        if learner.updating and self._trainer.spec.size >= WIDE_ROW:
+        if learner.abilities.updating and self._trainer.spec.size >= WIDE_ROW:
             chunk = min(chunk, size_for(len(x)))
             is_quick = self._trainer.compiles_quickly(len(x))
         with compiling.quickly(is_quick):
@@ -124,7 +127,7 @@ class Predictor:
         return prediction
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
-        novelty = novelty_of(self.predict(x, in_full=True))
+        novelty = novelty_of(self.predict(x, with_novelty=True))
         if novelty is None:
             raise OddlError("this method has no density, so it cannot say what is novel. Use oddl_plus")
         return novelty

@@ -29,7 +29,7 @@ class _Watched(NamedTuple):
 
 
 def can_step(trainer: Trainer) -> bool:
-    return trainer.learner.forecasting is not None and trainer.batch_size == 1
+    return trainer.learner.abilities.forecasting is not None and trainer.batch_size == 1
 
 
 class RowByRow:

@@ -85,7 +85,7 @@ def _learn_then_predict(layout: _Layout, packed: _Packed, message: Array, copies
     The reply joins: the learner's signal, the answer, and its record.
     """
     spec = layout.spec
-    forecasting = layout.learner.forecasting
+    forecasting = layout.learner.abilities.forecasting
     assert forecasting is not None
     has_row, y, rows, record = jnp.split(message, np.cumsum([1, 1, 2 * spec.size]))
     rows = rows.reshape(2, 1, *spec.shape)

@@ -124,7 +124,7 @@ class Trainer:
     def compiles_quickly(self, rows: int = 0) -> bool:
         """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
         is_small = self.samples_seen + rows <= SHORT and not self.spec.is_image
-        return self.config.run.quick_compile or (is_small and self.learner.updating is not None)
+        return self.config.run.quick_compile or (is_small and self.learner.abilities.updating is not None)
 
     def learn(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:
         """Learns the rows in order. At each yield, `samples_seen` and the state agree and can be saved.
@@ -143,7 +143,7 @@ class Trainer:
         self.waiting = no_rows(self.spec)
         whole = len(y) // self.batch_size * self.batch_size if copies is None else len(y)
         done = 0
-        if self.learner.forecasting and not self.learned:
+        if self.learner.abilities.forecasting and not self.learned:
             # Its predictions do not depend on spare room, and each new capacity takes seconds to compile.
             self.make_room(y[:whole])
         while done < whole:
@@ -215,7 +215,7 @@ class Trainer:
         stop = -(-len(y) // self.batch_size)
         has_rows = batches.mask[:stop].any(1)
         delay = 0 if self.queue is None else self.config.stream.label_delay
-        skips = not (has_rows.all() or delay or self.learner.forecasting)
+        skips = not (has_rows.all() or delay or self.learner.abilities.forecasting)
         stepping = loop.Stepping(self.learner, self.config.stream.is_prequential, skips, delay, copies is not None)
         if copies is not None:
             batches = loop.RepeatedBatch._make([*batches, padded(copies, batches.y.size).reshape(batches.y.shape)])
@@ -246,7 +246,7 @@ class Trainer:
 
     def _own_live(self) -> Any:
         """What a step needs of the live state, in arrays that it may donate."""
-        updating = self.learner.updating
+        updating = self.learner.abilities.updating
         live = updating.stepped(self.state.live) if updating else self.state.live
         if self.shares_state:
             live, self.queue = _copy((live, self.queue))
@@ -254,7 +254,7 @@ class Trainer:
         return live
 
     def _set_live(self, live: Any) -> None:
-        if self.learner.updating:
+        if self.learner.abilities.updating:
             pair = (live, self.state.live)
             live = jax.tree.map(lambda new, old: old if new is None else new, *pair, is_leaf=lambda part: part is None)
         self.state = self.state._replace(live=live)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.core.batch import Batch
-from oddl_jax.core.learner import Forecasting, Info, Learner, Legend, Prediction, State, no_growth
+from oddl_jax.core.learner import Abilities, Forecasting, Info, Learner, Legend, Prediction, State, no_growth
 from oddl_jax.core.spec import Spec
 from oddl_jax.kernels import devices, scaling, trees
 from oddl_jax.methods.mdl import scaled
@@ -142,6 +142,6 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
         predict,
         grow=grow if any(group.refit for group in mixing.groups) else no_growth,
         legend=Legend(model_names=tuple(name for group in mixing.groups for name in group.names)),
-        forecasting=Forecasting(step_late, step_row),
+        abilities=Abilities(forecasting=Forecasting(step_late, step_row)),
         widen=widen,
     )

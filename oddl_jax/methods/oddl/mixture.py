@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.batch import Batch
-from oddl_jax.core.learner import Info, Learner, Legend, State
+from oddl_jax.core.learner import Abilities, Info, Learner, Legend, State
 from oddl_jax.core.memory import Memory
 from oddl_jax.kernels import trees
 from oddl_jax.kernels.compiling import jit
@@ -138,7 +138,7 @@ class Mixture(abc.ABC):
             freeze=self._freeze,
             legend=Legend(self.rule.score_name, self.rule.threshold),
             usual_novelty=self.router.usual_novelty,
-            combining=self.router.combining,
+            abilities=Abilities(combining=self.router.combining),
             num_experts=lambda state: len(self.members(state)),
         )
 
