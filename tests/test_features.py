@@ -16,7 +16,6 @@ from sklearn.metrics import roc_auc_score
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError, OnlineClassifier, get_config
 from oddl_jax.encoders import text_model
-from oddl_jax.model.novelty import novelty_threshold
 
 WIDTH = 16
 TOPICS = ["card", "loan", "cash", "fee"]
@@ -232,13 +231,14 @@ def test_novelty_finds_unseen_classes_at_the_chosen_rate_of_false_alarms():
     novelty = model.novelty(x)
     assert roc_auc_score(y >= 12, novelty) > 0.95
     assert 0.05 < (novelty[y < 12] > model.novelty_threshold(0.1)).mean() < 0.15
-    with pytest.raises(OddlError, match="takes 999 rows to set, and there are 400"):
+    with pytest.raises(OddlError, match="takes 999 rows to set, and there are 396"):  # 33 of each class
         model.novelty_threshold(0.001)
 
 
-@pytest.mark.parametrize(("false_alarms", "expected"), [(0.025, 38), (0.1, 35), (0.99, 0)])
-def test_the_threshold_is_the_conformal_quantile(false_alarms, expected):
-    assert novelty_threshold(np.arange(39.0), false_alarms) == expected
+def test_the_threshold_is_the_conformal_quantile():
+    model, familiar = on_features(*clusters([60] * 12)), clusters([13] * 3, seed=1)[0]
+    thresholds = [model.novelty_threshold(false_alarms, familiar) for false_alarms in (0.025, 0.1, 0.99)]
+    assert thresholds == np.sort(model.novelty(familiar))[[38, 35, 0]].tolist()
 
 
 @pytest.mark.long

@@ -3,11 +3,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from oddl_jax.core import memory
-from oddl_jax.experts import optimisation
+from oddl_jax import parts
 from oddl_jax.networks import convolution
 from oddl_jax.networks.convolution import loop_safe_convolution, plain_convolution
-from oddl_jax.networks.heads import WithHead
 from oddl_jax.parts import Batch, ExpertModel, ExpertSettings, ResNet18, Spec, augment
 
 KEY = jax.random.PRNGKey(0)
@@ -30,8 +28,8 @@ def test_loop_safe_convolution_and_its_gradients_equal_the_plain_ones(stride, si
 
 @pytest.mark.parametrize(("width", "parameters"), [(64, 11_173_962), (20, 1_094_750)])
 def test_resnet18_has_the_usual_number_of_parameters(width, parameters):
-    shapes = jax.eval_shape(WithHead(ResNet18(width), 10).init, KEY, jnp.zeros((1, 32, 32, 3)), False)
-    assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == parameters
+    model = ExpertModel(ExpertSettings(), Spec((32, 32, 3), 10), classifier=True, vae=False, backbone=ResNet18(width))
+    assert sum(leaf.size for leaf in jax.tree.leaves(jax.eval_shape(model.init, KEY).params)) == parameters
 
 
 @pytest.mark.long
@@ -44,15 +42,16 @@ def test_resnet18_has_the_usual_number_of_parameters(width, parameters):
     ids=["convolutional", "iwae"],
 )
 def test_an_expert_learns_and_no_example_affects_another(settings):
-    model = ExpertModel(
-        ExpertSettings(updates=40, latents=2, **settings), Spec((10, 12, 3), 2), classifier=True, vae=True
-    )
+    model = ExpertModel(ExpertSettings(latents=2, **settings), Spec((10, 12, 3), 2), classifier=True, vae=True)
     y = np.arange(8, dtype=np.int32) % 2
     x = (np.random.default_rng(0).integers(0, 60, (8, 10, 12, 3)) + 190 * np.eye(3)[y][:, None, None]).astype(np.uint8)
     batch = Batch(x, y, np.ones(8, bool))
     before = jax.jit(lambda: model.observe(model.init(KEY), batch))()
-    started = optimisation.start_training(model, before)
-    after = jax.jit(lambda state: optimisation.train(model, state, KEY, lambda key: batch)[0].best)(started)
+    training = parts.start_training(model, before)
+    step = jax.jit(lambda training, key: parts.train_step(model, training, key, batch)[0])
+    for key in jax.random.split(KEY, 40):
+        training = step(training, key)
+    after = training.best
     outputs = jax.jit(lambda expert, x: (model.log_probabilities(expert, x), model.elbo(expert, x)))
     classes, elbos = outputs(after, x)
     assert (classes.argmax(1) == y).all()
@@ -73,9 +72,9 @@ def test_the_reservoir_is_uniform_and_keeps_rows_with_their_labels_and_extras():
         def offer(stored, step):
             rows = 10 * step + jnp.arange(10)
             batch = Batch(1.0 * rows[:, None], rows, rows < 95)
-            return memory.reservoir_update(stored, jax.random.fold_in(key, step), batch, {"twice": 2 * rows}), None
+            return parts.reservoir_update(stored, jax.random.fold_in(key, step), batch, {"twice": 2 * rows}), None
 
-        return jax.lax.scan(offer, memory.empty_memory(5, Spec((1,), 100), {"twice": 0}), jnp.arange(10))[0]
+        return jax.lax.scan(offer, parts.empty_memory(5, Spec((1,), 100), {"twice": 0}), jnp.arange(10))[0]
 
     kept = jax.vmap(fill)(jax.random.split(KEY, 4000))
     np.testing.assert_array_equal(kept.x[..., 0], kept.y)
@@ -86,7 +85,7 @@ def test_the_reservoir_is_uniform_and_keeps_rows_with_their_labels_and_extras():
 def test_memory_fills_free_slots_then_evicts_the_least_worthy():
     def offer(stored, labels, mask):
         batch = Batch(jnp.zeros((3, 1)), jnp.array(labels), jnp.array(mask, bool))
-        return memory.priority_update(stored, batch, jnp.array([5.0, 1, 7, 3]))
+        return parts.priority_update(stored, batch, jnp.array([5.0, 1, 7, 3]))
 
-    stored = offer(memory.empty_memory(4, Spec((1,), 9)), [1, 2, 3], [1, 1, 1])
+    stored = offer(parts.empty_memory(4, Spec((1,), 9)), [1, 2, 3], [1, 1, 1])
     assert offer(stored, [4, 5, 6], [1, 0, 1]).y.tolist() == [1, 6, 3, 4]

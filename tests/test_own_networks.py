@@ -13,11 +13,7 @@ from helpers import FEATURES, SMALL, assert_same, blobs, feed, small_config, sta
 
 import oddl_jax
 from oddl_jax import OddlError, parts
-from oddl_jax.data.stream import Schema
-from oddl_jax.experts import optimisation
-from oddl_jax.model.predictor import Predictor
 from oddl_jax.networks.convolution import Conv3x3
-from oddl_jax.storage.workdir import Workdir
 
 KEY = jax.random.PRNGKey(0)
 SPEC = parts.Spec((FEATURES,), 4)
@@ -99,7 +95,7 @@ def test_training_draws_fresh_noise_and_evaluation_draws_none(kind):
 def test_collections_follow_the_real_rows_alone():
     model = model_of(**networks("linen"))
     state = started(model)
-    update = jax.jit(lambda batch: optimisation.train_step(model, state, KEY, batch)[0])
+    update = jax.jit(lambda batch: parts.train_step(model, state, KEY, batch)[0])
     half = np.arange(16) < 8
     updated = update(BATCH._replace(mask=half))
     assert_same(updated, update(parts.Batch(np.where(half[:, None], BATCH.x, 1e6), BATCH.y, half)))
@@ -133,7 +129,7 @@ def test_an_optimizer_takes_the_steps_that_optax_would(name):
         changes, optimizer_state = optimizer.update(gradients, optimizer_state, params, value=value)
         return optax.apply_updates(params, changes), optimizer_state
 
-    ours = jax.jit(lambda state: optimisation.train_step(model, state, KEY, BATCH)[0])
+    ours = jax.jit(lambda state: parts.train_step(model, state, KEY, BATCH)[0])
     expected = state.expert.params, optimizer.init(state.expert.params)
     trained = state
     for _ in range(4):
@@ -151,19 +147,15 @@ def test_a_mixture_of_them_grows_gains_classes_resumes_and_samples(kind, tmp_pat
         return parts.mixture_learner(config, spec, model=model)
 
     parts.register_method(kind, factory)
-    config = small_config(kind, expert__updates=4, expert__importance_samples=2)
-    model = oddl_jax.Model.start(config, Schema([], [FEATURES]), None, SPEC)
-    trainer = model.trainer
-    feed(trainer, X[:455], Y[:455])
-    Workdir(tmp_path).save_model(model, {})
-    resumed = oddl_jax.load(tmp_path).trainer
-    for each in (trainer, resumed):
-        feed(each, X[455:], Y[455:])
-    assert_same(resumed.state, trainer.state)
-    assert trainer.expansions and trainer.spec.num_classes == 16
-    predictor = Predictor(trainer)
-    assert (predictor.predict(X).probabilities.argmax(1) == Y).mean() > 0.9
-    assert predictor.vaes.sample(3).shape == (3, FEATURES)
+    settings = SMALL | {"expert.updates": 4, "expert.importance_samples": 2}
+    model = oddl_jax.OnlineClassifier(kind, settings=settings).fit(X[:355], Y[:355])
+    model.save(tmp_path)
+    resumed = oddl_jax.OnlineClassifier.load(tmp_path)
+    for each in (model, resumed):
+        each.partial_fit(X[355:], Y[355:])
+    np.testing.assert_array_equal(resumed.predict_proba(X), model.predict_proba(X))
+    assert model.model_.expansions and len(model.classes_) == 6 and model.score(X, Y) > 0.9
+    assert model.model_.sample(3).shape == (3, FEATURES)
 
 
 def test_replay_trains_the_classifier_alone():
