@@ -47,8 +47,8 @@ def _entry(item: Any) -> str:
 
 def commands() -> str:
     flags = define_flags()
-    users = {flag: [name for name, command in COMMANDS.items() if flag in command.flags.split()] for flag in flags}
-    in_order = dict.fromkeys(flag for command in COMMANDS.values() for flag in command.flags.split())
+    users = {flag: [name for name, command in COMMANDS.items() if flag in command.flags] for flag in flags}
+    in_order = dict.fromkeys(flag for command in COMMANDS.values() for flag in command.flags)
     rows = [[f"`--{flag}`", ", ".join(users[flag]), _flag_help(flags[flag].help)] for flag in in_order]
     usage = textwrap.dedent(USAGE.replace("usage:", " " * len("usage:")))
     return f"```text\n{usage}\n```\n\n" + _table(["Flag", "Commands", "Meaning"], rows)

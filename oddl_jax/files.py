@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import re
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,11 @@ def local_path(path: PathLike) -> Path:
 
 def cache_home() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "oddl_jax"
+
+
+def tables_of(module_file: str) -> dict[str, Any]:
+    """The content of the TOML file that is packaged beside a module, under the same name."""
+    return tomllib.loads(Path(module_file).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 def sync(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""The named configs, and which methods suit them. Imports no JAX, so `--help` is quick."""
+"""The named configs of `presets.toml`, and which methods suit them. Imports no JAX, so `--help` is quick."""
 
 import dataclasses
 import re
@@ -8,105 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from oddl_jax.errors import OddlError
+from oddl_jax.files import tables_of
 from oddl_jax.settings.config import Config, as_given
 from oddl_jax.settings.registry import METHODS, find_method
 
-# The benchmarks' test sets have about as many rows of each class, whatever their streams have.
-_BALANCED = {"stream.class_weight": "balanced"}
-_MNIST = _BALANCED | {"stream.dataset": "mnist"}
-_MIRRORED = {"gate.mirror": "yes", "expert.mirror": True}
-_PHOTOS = {
-    **_BALANCED,
-    **_MIRRORED,
-    "expert.classifier": "resnet18",
-    "expert.width": 20,
-    "expert.stem_stride": 2,
-    "expert.norm": "batch",
-    "expert.augment": True,
-    "expert.minibatch": 20,
-    "expert.vae_width": 64,
-    "expert.latents": 3,
-    "mixture.check_every": 500,
-    "mixture.probes": 32,
-    "mixture.trial_rows": 2000,
-    "run.evaluations": 5,
-    "run.evaluation_rows": 1000,
-    "run.checkpoint_seconds": 300.0,
-}
-_CIFAR10 = _PHOTOS | {"stream.dataset": "cifar10", "memory": 1000, "mixture.threshold": 0.05}
-_CIFAR100 = _PHOTOS | {"stream.dataset": "cifar100", "stream.classes_per_task": 5, "memory": 5000}
-_MINI_IMAGENET = _CIFAR100 | {"stream.dataset": "mini_imagenet", "stream.image_size": 84, "memory": 10_000}
-_FUZZY = {"stream.order": "fuzzy"}
-_DENSITY = {
-    "method": "oddl_u",
-    "stream.labelled": False,
-    "stream.classes_per_task": 1,
-    "memory": 1500,
-    "expert.latents": 20,
-    "expert.updates": 6,
-    "mixture.threshold": 1.5,
-}
-_INTENTS = _BALANCED | {"method": "oddl_plus", "stream.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
-# What any config takes on with an encoder, unless the user has changed it: its own networks may be for pixels.
-FOR_FEATURES = {
-    "expert.classifier": "mlp",
-    "expert.width": 400,
-    "expert.stem_stride": 1,
-    "expert.norm": "example",
-    "expert.augment": False,
-    "expert.minibatch": 64,
-    "expert.vae_width": 200,
-    "expert.latents": 12,
-    "mixture.trial_rows": 0,
-}
-_DRIFT = {"method": "mdl_mixture", "stream.order": "drift", "stream.batch_size": 1}
+_TABLES = tables_of(__file__)
 
-CONFIGS: dict[str, Mapping[str, Any]] = {
-    "split_digits": {
-        **_BALANCED,
-        "memory": 120,
-        "mixture.check_every": 20,
-        "expert.updates": 8,
-        "expert.width": 100,
-        "expert.vae_width": 100,
-        "expert.latents": 8,
-        "run.quick_compile": True,
-    },
-    "split_mnist": _MNIST,
-    "split_fashion": _BALANCED | {"stream.dataset": "fashion_mnist"},
-    "split_cifar10": _CIFAR10,
-    "split_cifar100": _CIFAR100,
-    "split_mini_imagenet": _MINI_IMAGENET,
-    "split_banking77": _INTENTS | {"stream.dataset": "banking77", "stream.classes_per_task": 11},
-    "split_clinc150": _INTENTS | {"stream.dataset": "clinc150", "stream.classes_per_task": 15},
-    "permuted_mnist": _MNIST
-    | {
-        "stream.order": "permuted",
-        "memory": 10_000,
-        "expert.width": 100,
-        "expert.vae_width": 100,
-        "mixture.threshold": 0.05,
-        "mixture.check_every": 1000,
-    },
-    "fuzzy_mnist": _MNIST | _FUZZY,
-    "fuzzy_cifar10": _CIFAR10 | _FUZZY,
-    "fuzzy_mini_imagenet": _MINI_IMAGENET | _FUZZY,
-    "recurring_mnist": _MNIST | {"method": "oddl_plus", "stream.visits": 3},
-    "stationary_mnist": _MNIST | {"method": "oddl_plus", "stream.order": "shuffled"},
-    "density_mnist": _DENSITY | {"stream.dataset": "mnist"},
-    "density_fashion": _DENSITY | {"stream.dataset": "fashion_mnist", "mixture.threshold": 1.0},
-    "density_mnist_fashion": _DENSITY | {"stream.dataset": "mnist+fashion_mnist", "memory": 1900},
-    "density_cross_domain": _DENSITY | {"stream.dataset": "mnist+fashion_mnist+omniglot", "memory": 2000},
-    **{name: _DRIFT | {"stream.dataset": name} for name in ("sea", "weather", "electricity")},
-    **{f"{name}_drift": _DRIFT | {"stream.dataset": name} for name in ("abrupt", "incremental", "recurring")},
-    "custom": {
-        "method": "oddl_plus",
-        "stream.dataset": "",
-        "stream.order": "file",
-        "mixture.max_experts": 64,
-    },
-    "drift": _DRIFT | {"stream.dataset": ""},
-}
+
+def _preset(name: str) -> dict[str, Any]:
+    """The settings of a table, with those of the tables that it extends."""
+    own = dict((_TABLES["shared"] | _TABLES["configs"])[name])
+    extended = {key: value for other in own.pop("extends", ()) for key, value in _preset(other).items()}
+    return extended | own
+
+
+CONFIGS = {name: _preset(name) for name in _TABLES["configs"]}
 
 
 def get_config(name: str, changes: Mapping[str, Any] | None = None) -> Config:
@@ -142,7 +58,7 @@ def with_changes(config: Config, changes: Mapping[str, Any]) -> Config:
     if isinstance(method := changes.get("method"), str):
         changes = {**changes, "method": load_method(method)}
     if changes.get("stream.encoder") and not config.stream.encoder:
-        config = _with_defaults(config, FOR_FEATURES)
+        config = _with_defaults(config, _preset("for_features"))
     return config.override(changes)
 
 
@@ -156,7 +72,8 @@ def for_own_data(config: Config) -> Config:
     """A benchmark's config mirrors its own photographs. A user's are mirrored only if the user asks."""
     if config.name not in CONFIGS:
         return config
-    return _with_defaults(config, {key: Config().flat()[key] for key in _MIRRORED if key not in config.inherited})
+    mirroring = _preset("mirrored").keys() - config.inherited
+    return _with_defaults(config, {key: Config().flat()[key] for key in mirroring})
 
 
 def _with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:

@@ -7,37 +7,14 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from oddl_jax.files import tables_of
 from oddl_jax.spreadsheets import as_text
 from oddl_jax.sweeps.groups import Group
 
-# The keys of `results.json` that are compared, and the decimals shown.
-METRICS = {
-    "accuracy": 2,
-    "anytime_accuracy": 2,
-    "accuracy_auc": 2,
-    "forgetting": 2,
-    "backward_transfer": 2,
-    "kappa_temporal": 3,
-    "mae": 3,
-    "rmse": 3,
-    "interval_coverage": 1,
-    "log_likelihood": 2,
-    "num_experts": 1,
-    "seconds": 1,
-}
-POSITIVE_METRICS = {"average_precision": 2, "roc_auc": 2, "recall": 2, "precision": 2}
+_TABLES = tables_of(__file__)
+METRICS = _TABLES["metrics"]
+POSITIVE_METRICS = _TABLES["positive_metrics"]
 NAME_COLUMNS = ["config", "method", "settings", "seeds"]
-_LATEX_ESCAPES = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "[": "{[}",  # after a row's \\, a bracket would start an argument
-    "±": r"$\pm$",
-    "−": "$-$",
-    "–": "--",
-} | {character: "\\" + character for character in "&%$#_{}"}
 
 
 class Spread(NamedTuple):
@@ -109,7 +86,7 @@ def as_markdown(groups: Sequence[Group]) -> str:
 def as_latex(groups: Sequence[Group]) -> str:
     """A `tabular` that needs the package booktabs."""
     cells = text_cells(groups)
-    escapes = str.maketrans(_LATEX_ESCAPES)
+    escapes = str.maketrans(_TABLES["latex_escapes"])
     header, *rows = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in cells)
     alignment = "lll".ljust(len(cells[0]), "r")
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
