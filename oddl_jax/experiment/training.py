@@ -114,7 +114,7 @@ def train(
             if workers is not None or ray:
                 if shard:
                     raise OddlError("--shard does not go with --workers or --ray")
-                pool = held.enter_context(contextlib.closing(Workers(workers, ray)))
+                pool = held.enter_context(Workers(workers, ray))
                 choice = choice and choice.adapted(functools.partial(sharing.encoding_on, pool))
             stream = sources.open_stream(
                 config.stream,

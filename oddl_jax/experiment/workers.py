@@ -82,7 +82,7 @@ class _Worker:
         return function(*arguments)
 
 
-class Workers:
+class Workers(contextlib.ExitStack):
     """A local Ray starts only when there is work. Tasks must be pure, since a worker that dies runs its own again.
 
     Args:
@@ -95,14 +95,11 @@ class Workers:
             raise OddlError(f"--workers must be a whole number of at least 1, not {count!r}")
         if importlib.util.find_spec("ray") is None:
             raise OddlError("--workers and --ray need the `ray` extra: pip install 'oddl_jax[ray]'")
-        self._held = contextlib.ExitStack()
+        super().__init__()
         cpus = self._connect(address) if address else 1
         self.count = count or max(cpus, 1)
         if address and self.count > cpus:
             warn(f"the cluster has {cpus} CPUs, so the run waits until there is one for each of {self.count} workers")
-
-    def close(self) -> None:
-        self._held.close()
 
     def map(self, function: Callable[..., Any], tasks: Iterable[tuple]) -> Iterator[Any]:
         """`function(*task)` for each task, in order. Tasks are drawn only a few ahead of the results."""
@@ -125,7 +122,7 @@ class Workers:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (OSError, RuntimeError, ValueError, ImportError, ray.exceptions.RayError) as error:
             raise OddlError(f"could not join the Ray cluster at {address}: {str(error)[:300]}") from None
-        self._held.callback(ray.shutdown)
+        self.callback(ray.shutdown)
         return int(ray.cluster_resources().get("CPU", 0))
 
     @functools.cached_property
@@ -133,11 +130,11 @@ class Workers:
         import ray
 
         if not ray.is_initialized():
-            self._held.enter_context(local_ray(self.count))
+            self.enter_context(local_ray(self.count))
         worker: Any = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=RETRIES)(_Worker)
         actors = [worker.options(runtime_env={"env_vars": _ON_A_CPU}).remote() for _ in range(self.count)]
         for actor in actors:
-            self._held.callback(ray.kill, actor)
+            self.callback(ray.kill, actor)
         return actors
 
     def _result(self, reference: Any) -> Any:

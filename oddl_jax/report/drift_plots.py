@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from oddl_jax.core.spec import has_label
 from oddl_jax.metrics.prequential_scores import with_arrivals
-from oddl_jax.report.plots import POINTS, literal, mark_changes, stream_figure
+from oddl_jax.report.plots import POINTS, curve, literal, mark_changes, stream_figure
 
 GRAPH_MODELS = 60
 LATEST_ROWS = 200
@@ -78,10 +78,7 @@ def code_length(trace: np.ndarray, batch_size: int, first_row: int) -> Figure:
     pieces = np.array_split(trace[:, 0], min(POINTS, len(trace)))
     ends = first_row + batch_size * np.cumsum([len(piece) for piece in pieces])
     means = [np.nan if np.isnan(piece).all() else np.nanmean(piece) for piece in pieces]
-    figure, (axis,) = stream_figure()
-    axis.plot(ends, means)
-    axis.set_ylabel("bits per row")
-    return figure
+    return curve(ends.tolist(), means, "bits per row")
 
 
 def model_switches(trace: np.ndarray, batch_size: int, first_row: int, names: Sequence[str]) -> Figure:

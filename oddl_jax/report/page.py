@@ -25,8 +25,6 @@ from oddl_jax.storage.workdir import Workdir
 SAMPLES_SHOWN = 12
 CLASSES_SHOWN = 12
 GROUPS_SHOWN = 40
-FEATURES_SHOWN = 8
-CHANGES_SHOWN = 40
 _CURVES = {
     "accuracy": ("Accuracy over the stream", "sample of the test set (%)"),
     "anytime_accuracy": ("Anytime accuracy", "on the classes seen so far (%)"),
@@ -38,8 +36,9 @@ _CURVES = {
 def _stream_plots(records: plots.Records, legend: Legend) -> dict[str, Figure]:
     figures = {}
     for key, (title, axis_label) in _CURVES.items():
-        if any(record.get(key) is not None for record in records):
-            figures[title] = plots.curve(records, key, axis_label)
+        samples, values = plots.column(records, key)
+        if values:
+            figures[title] = plots.curve(samples, values, axis_label)
     if reviews := [record for record in records if record["kind"] == "review" and "experts" in record]:
         end = records[-1]["samples"]
         figures["Expansion signal and expansions"] = plots.expansion_signal(
@@ -121,15 +120,14 @@ def _experts(model: Model) -> list[dict[str, Any]]:
     entries = []
     for index, expert in enumerate(predictor.experts.members if predictor.experts else ()):
         counts = np.asarray(expert.class_rows)
-        served = [number for number in np.argsort(-counts, kind="stable").tolist() if counts[number]]
-        shares = [(model.labels[number], 100 * counts[number] / counts.sum()) for number in served]
-        entry = {"rows": int(expert.rows), "classes": shares[:CLASSES_SHOWN], "more": len(shares[CLASSES_SHOWN:])}
+        shares = [(model.labels[number], 100 * counts[number] / counts.sum()) for number in np.flatnonzero(counts)]
+        entry = {"rows": int(expert.rows), "classes": shares}
         if predictor.has_vaes:
             samples = model.sample(SAMPLES_SHOWN, expert=index)
             if predictor.spec.is_image:
                 entry["picture"] = inline_png(np.concatenate(samples, 1))
             else:
-                entry["values"] = samples[:2, :FEATURES_SHOWN].tolist()
+                entry["samples"] = samples.tolist()
         entries.append(entry)
     return entries
 
@@ -189,8 +187,7 @@ def write_report(workdir: PathLike) -> Path:
         matrix=_accuracy_by_group(logs.accuracy_records(config.stream.order), schema),
         classes=_class_table(results),
         experts=experts,
-        changes=changes[-CHANGES_SHOWN:],
-        earlier_changes=len(changes[:-CHANGES_SHOWN]),
+        changes=changes,
     )
     write_text(folder.path / layout.REPORT, page)
     return folder.path / layout.REPORT

@@ -37,9 +37,8 @@ def column(records: Records, key: str) -> tuple[list[int], list[float]]:
     return [record["samples"] for record in found], [record[key] for record in found]
 
 
-def curve(records: Records, key: str, label: str) -> Figure:
+def curve(samples: list[int], values: list[float], label: str) -> Figure:
     figure, (axis,) = stream_figure()
-    samples, values = column(records, key)
     axis.plot(samples, values, marker="o" if len(values) < 30 else None)
     axis.set_ylabel(label)
     return figure

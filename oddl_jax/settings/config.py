@@ -20,7 +20,7 @@ class Section:
             value = getattr(self, field.name)
             if type(value) is not kind and (kind, type(value)) != (float, int):
                 raise OddlError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
-            fields.check_limits(field, value)
+            fields.check_limits(field.name, field, value)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -349,10 +349,7 @@ class Config(Section):
 
 def _checked(key: str, field: dataclasses.Field, kind: Any, value: Any) -> Any:
     value = fields.convert(key, kind, value)
-    try:
-        fields.check_limits(field, value)
-    except OddlError as error:
-        raise OddlError(f"{key.removesuffix(field.name)}{error}") from None
+    fields.check_limits(key, field, value)
     return value
 
 

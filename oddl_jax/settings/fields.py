@@ -86,16 +86,16 @@ def convert(name: str, kind: Any, value: Any) -> Any:
         raise OddlError(f"{name} must be of type {shown}, not {value!r}") from None
 
 
-def check_limits(field: dataclasses.Field, value: Any) -> None:
+def check_limits(name: str, field: dataclasses.Field, value: Any) -> None:
     """Enforces what `setting` declared."""
     limits = field.metadata
     if limits.get("choices") and value not in limits["choices"]:
-        raise OddlError(f"{field.name} must be one of {', '.join(limits['choices'])}, not {value!r}")
+        raise OddlError(f"{name} must be one of {', '.join(limits['choices'])}, not {value!r}")
     if "low" not in limits or type(value) not in (int, float):
         return
     if not (math.isfinite(value) and limits["low"] <= value <= limits["high"]):
         top = "" if limits["high"] == math.inf else f" and at most {limits['high']}"
-        raise OddlError(f"{field.name} must be at least {limits['low']}{top}, not {value!r}")
+        raise OddlError(f"{name} must be at least {limits['low']}{top}, not {value!r}")
 
 
 def describe(field: dataclasses.Field) -> str:

@@ -26,15 +26,11 @@ _RENAMED_IN_2 = {
 _RENAMED_IN_3 = {r"-wild_run$": "-outlier_run", r"^(monitor-\w+)-unrest$": r"\1-overdispersion"}
 
 
-def _since(version: int, *steps: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """The chain of those `steps` that something of this version needs. The first takes format 1 to format 2."""
-
-    def upgrade(stored: Any) -> Any:
-        for step in steps[version - 1 :]:
-            stored = step(stored)
-        return stored
-
-    return upgrade
+def _upgraded(stored: Any, version: int, *steps: Callable[[Any], Any]) -> Any:
+    """After those `steps` that something of this version needs. The first takes format 1 to format 2."""
+    for step in steps[version - 1 :]:
+        stored = step(stored)
+    return stored
 
 
 def _with_old_defaults(record: Record, values: dict[str, Any]) -> Record:
@@ -120,7 +116,7 @@ def _record_to_4(record: Record) -> Record:
 
 def upgrade_record(record: Record) -> Record:
     """The content of a `config.json`."""
-    return _since(record["format_version"], _record_to_2, _record_to_3, _record_to_4)({"inherited": []} | record)
+    return _upgraded({"inherited": []} | record, record["format_version"], _record_to_2, _record_to_3, _record_to_4)
 
 
 def _manifest_to_2(manifest: Record) -> Record:
@@ -137,7 +133,7 @@ def _manifest_to_3(manifest: Record) -> Record:
 def upgrade_manifest(manifest: Record) -> Record:
     if record := manifest["extra"].get("record"):
         manifest = manifest | {"extra": manifest["extra"] | {"record": upgrade_record(record)}}
-    return _since(manifest["format_version"], _manifest_to_2, _manifest_to_3)(manifest)
+    return _upgraded(manifest, manifest["format_version"], _manifest_to_2, _manifest_to_3)
 
 
 def _renamed(arrays: Arrays, renames: dict[str, str]) -> Arrays:
@@ -181,7 +177,7 @@ def upgrade_arrays(arrays: Arrays, manifest: Record) -> Arrays:
         origins = Origins.start(features, fixed=slice(None))
         return _with_row_weights(_renamed(arrays, _RENAMED_IN_3)) | {"origins": origins.to_array()}
 
-    return _since(manifest["format_version"], _arrays_to_2, to_3)(arrays)
+    return _upgraded(arrays, manifest["format_version"], _arrays_to_2, to_3)
 
 
 def upgrade_folders(folders: list[Arrays], manifest: Record) -> list[Arrays]:
