@@ -1,13 +1,16 @@
 import json
+import re
+import runpy
+import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
 import pytest
 
 from oddl_jax import get_config
-from oddl_jax.cli.main import main
 from oddl_jax.model.trainer import Trainer
 from oddl_jax.parts import Spec
 from oddl_jax.settings.registry import METHODS
@@ -65,7 +68,16 @@ def assert_same(a, b):
 
 
 def oddl(*arguments):
-    return main([str(argument) for argument in arguments])
+    """The exit status of `python -m oddl_jax`, run in this process."""
+    with mock.patch.object(sys, "argv", ["oddl", *map(str, arguments)]), pytest.raises(SystemExit) as ended:
+        runpy.run_module("oddl_jax", run_name="__main__")
+    return ended.value.code
+
+
+def built_in(kind):
+    """The names of each "config" or "method", as a new process lists them when it is given an unknown one."""
+    message = subprocess.run([*ODDL, "train", f"--{kind}=unknown"], cwd=ROOT, capture_output=True, text=True).stderr
+    return re.search(rf"The {kind}s are: ([\w, ]+)", message)[1].split(", ")
 
 
 def results(workdir):

@@ -2,9 +2,9 @@
 
 import jax
 import numpy as np
+import orbax.checkpoint as ocp
 
 from oddl_jax import OnlineClassifier
-from oddl_jax.storage.workdir import Workdir
 
 METHODS = ["ridge", "oddl_plus"]
 WIDTH = 12
@@ -51,6 +51,6 @@ def copies_in(arrays, x):
 
 
 def stored_arrays(folder):
-    snapshot = Workdir(folder).checkpoints.read()
-    assert len(list(folder.glob("checkpoints/state-*"))) == 1
-    return snapshot.changing
+    """Read by Orbax itself, from the only state that the folder may hold."""
+    (state,) = folder.glob("checkpoints/state-*")
+    return ocp.PyTreeCheckpointer().restore(state)

@@ -6,19 +6,17 @@ import subprocess
 import sys
 import time
 
+import filelock
 import jax
 import numpy as np
 import pytest
 from helpers import ODDL, ROOT, SMALL_FLAGS, assert_same, blobs, contents, oddl, results
 
 import oddl_jax
-from oddl_jax.storage.logs import Logs
-from oddl_jax.storage.workdir import Workdir
 
 # Runs the command line, and dies by SIGKILL at the Nth call of a function that a save goes through.
 DYING = """
-import os, pathlib, shutil, signal, sys
-from oddl_jax.cli.main import main
+import os, pathlib, runpy, shutil, signal, sys
 owner, name = {"commit": (pathlib.Path, "replace"), "sweep": (shutil, "rmtree")}.get(sys.argv[1], (None, None))
 if sys.argv[1] == "orbax":
     from orbax.checkpoint import PyTreeCheckpointHandler as owner
@@ -30,7 +28,8 @@ def dying(*args, **kwargs):
         os.kill(os.getpid(), signal.SIGKILL)
     return original(*args, **kwargs)
 setattr(owner, name, dying)
-main(sys.argv[2:])
+del sys.argv[1]
+runpy.run_module("oddl_jax", run_name="__main__")
 """
 
 
@@ -62,13 +61,17 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished, tmp_path / "run")
 
 
+def events(workdir):
+    records = map(json.loads, (workdir / "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if record["kind"] != "progress"]
+
+
 def assert_finishes_as_if_never_stopped(arguments, workdir, finished):
     assert oddl(*arguments, f"--workdir={workdir}") == 0
     assert (workdir / "predictions.npy").read_bytes() == (finished / "predictions.npy").read_bytes()
     assert results(workdir) | {"seconds": 0} == results(finished) | {"seconds": 0}
     assert_same(oddl_jax.load(workdir).trainer.state, oddl_jax.load(finished).trainer.state)
-    events = ([line for line in Logs(folder).records() if line["kind"] != "progress"] for folder in (workdir, finished))
-    assert next(events) == next(events)
+    assert events(workdir) == events(finished)
 
 
 @pytest.mark.long
@@ -115,7 +118,7 @@ def test_another_config_other_data_or_a_second_process_is_refused(arguments, cop
     np.savez(tmp_path / "other.npz", **dict(zip(("x_train", "y_train"), blobs(), strict=True)))
     assert oddl(*arguments, f"--workdir={copy}", f"--data={tmp_path}/other.npz") == 1
     assert "its data" in capsys.readouterr().err
-    with Workdir(copy).locked():
+    with filelock.FileLock(copy / ".lock"):
         second = subprocess.run([*ODDL, *arguments, f"--workdir={copy}"], cwd=ROOT, capture_output=True, text=True)
     assert second.returncode == 1 and "another process" in second.stderr
     assert contents(copy) == before

@@ -5,13 +5,10 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, SMALL, SMALL_FLAGS, assert_same, blobs, contents, oddl, results
+from helpers import ROOT, SMALL, SMALL_FLAGS, assert_same, blobs, built_in, contents, oddl, results
 
 import oddl_jax
-from oddl_jax.cli.flags import define_flags, parse
 from oddl_jax.data.benchmarks import image_sets
-from oddl_jax.settings.presets import CONFIGS
-from oddl_jax.settings.registry import METHODS
 
 NAMES = np.array(["=SUM(A1)", "b", "c", "d", "e", "f"])
 
@@ -38,10 +35,12 @@ def test_the_default_run_meets_its_target_and_its_contract(tmp_path, capsys):
 
 
 def test_help_lists_everything_without_importing_jax():
-    program = "import sys; from oddl_jax.cli.main import main; main(['--help']); assert 'jax' not in sys.modules"
-    text = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=True).stdout
-    built_in = [name for name, method in METHODS.items() if method.built_in]
-    assert all(name in text for name in [*CONFIGS, *built_in, "expert.learning_rate", "--continue_from"])
+    command = [sys.executable, "-X", "importtime", "-m", "oddl_jax", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "oddl_jax" in imported and "jax" not in imported
+    names = [*built_in("config"), *built_in("method"), "expert.learning_rate", "--continue_from"]
+    assert all(name in done.stdout for name in names)
 
 
 @pytest.mark.parametrize(
@@ -181,6 +180,8 @@ def test_a_label_is_never_predicted_before_it_has_been_seen(method, tmp_path):
 
 def test_a_tilde_in_any_path_flag_is_the_home_folder(monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    values = define_flags()
-    parse(["predict", "--workdir=~/run", "--data=~/rows.csv", "--output=~/p.csv"], values)
-    assert [values.workdir, values.data, values.output] == [f"{tmp_path}/{n}" for n in ("run", "rows.csv", "p.csv")]
+    x, y = blobs([0], 20)
+    np.savez(tmp_path / "rows.npz", x_train=x, y_train=y)
+    oddl_jax.OnlineClassifier("ridge", settings={"gate.filters": 8}).fit(x, y).save(tmp_path / "model")
+    assert oddl("predict", "--workdir=~/model", "--data=~/rows.npz", "--output=~/p.csv") == 0
+    assert pd.read_csv(tmp_path / "p.csv").prediction.tolist() == y.tolist()

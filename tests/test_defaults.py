@@ -11,7 +11,6 @@ from sklearn.metrics import balanced_accuracy_score, log_loss
 
 import oddl_jax
 from oddl_jax import DriftClassifier, DriftRegressor, OddlError, OnlineClassifier, parts
-from oddl_jax.settings.registry import METHODS
 
 QUICK = {"gate.filters": 32, "expert.width": 32, "expert.vae_width": 16, "expert.latents": 2}
 
@@ -87,20 +86,19 @@ def test_probabilities_are_finite_for_any_number_of_classes_and_rows(method, wid
         assert width < 32 or rows < 40 or model.score(x, y) > 0.95
 
 
-def test_a_probability_that_is_not_finite_is_an_error(tmp_path, monkeypatch):
+def test_a_probability_that_is_not_finite_is_an_error(tmp_path, own_method):
     def build(config, spec):
         def predict(live, x):
             return parts.Prediction(jnp.full((len(x), spec.num_classes), jnp.nan))
 
         return parts.Learner(lambda key: parts.State(key), lambda live, batch: (live, parts.Info(False, {})), predict)
 
-    for name, drift in (("broken", False), ("broken_drift", True)):
-        monkeypatch.setitem(METHODS, name, METHODS["ridge"]._replace(factory=build, drift=drift))
     x, y = rare_classes(30)
     with pytest.raises(OddlError, match="NaN"):
-        OnlineClassifier("broken").fit(x, y).predict(x)
+        OnlineClassifier(own_method(build)).fit(x, y).predict(x)
+    config = oddl_jax.get_config("drift", {"method": own_method(build, drift=True)})
     with pytest.raises(OddlError, match="NaN"):
-        oddl_jax.train(oddl_jax.get_config("drift", {"method": "broken_drift"}), tmp_path, data=(x, y), quiet=True)
+        oddl_jax.train(config, tmp_path, data=(x, y), quiet=True)
 
 
 @pytest.mark.parametrize(

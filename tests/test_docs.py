@@ -15,13 +15,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, built_in
 from PIL import Image
 from sklearn.datasets import load_digits
 
+from oddl_jax import Config
 from oddl_jax.cli.flags import define_flags, parse
-from oddl_jax.settings.config import Config
-from oddl_jax.settings.presets import CONFIGS
 
 PAGES = [ROOT / "README.md", ROOT / "BUILD.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
@@ -197,7 +196,8 @@ def test_the_settings_and_files_that_a_page_names_exist(page):
 
 
 def test_every_config_is_described():
-    assert [name for name in CONFIGS if f"`{name}`" not in text_of(ROOT / "docs/reference/settings.md")] == []
+    text = text_of(ROOT / "docs/reference/settings.md")
+    assert [name for name in built_in("config") if f"`{name}`" not in text] == []
 
 
 def anchors(page):

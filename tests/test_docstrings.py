@@ -11,9 +11,9 @@ from helpers import ROOT, long
 
 import oddl_jax
 from oddl_jax import parts
-from oddl_jax.encoders.encoder import Encoder
 from oddl_jax.settings.registry import METHODS
 
+Encoder = inspect.signature(oddl_jax.load_encoder).return_annotation
 EXPORTED = {name: getattr(module, name) for module in (oddl_jax, parts) for name in module.__all__}
 EXPORTED["Encoder"] = Encoder
 INTERNAL_MARK = "# The rest is for the package's own interfaces"

@@ -196,11 +196,14 @@ def test_writing_that_runs_out_of_space_says_where_and_leaves_nothing_behind(tmp
     OnlineClassifier("ridge").fit(x, x[:, :3].argmax(1)).save(tmp_path / "model")
     np.savez(tmp_path / "rows.npz", x_train=x, y_train=x[:, 0] > 0)
     before = contents(tmp_path)
-    program = """import resource, sys
-from oddl_jax.cli.main import main
+    program = """import resource, runpy, sys
 resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
 for command in sys.argv[1:]:
-    assert main(command.split()) == 1"""
+    sys.argv[1:] = command.split()
+    try:
+        runpy.run_module("oddl_jax", run_name="__main__")
+    except SystemExit as ended:
+        assert ended.code == 1"""
     commands = {
         "drop --workdir=model --label=1": "model/checkpoints: File too large. The last one",
         "predict --workdir=model --data=rows.npz --output=p.csv": "File too large: 'p.csv'",

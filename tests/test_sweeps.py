@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 import time
+from unittest import mock
 
 import pandas as pd
 import pytest
 from helpers import ROOT, oddl, results
 
 from oddl_jax import OddlError, get_config
-from oddl_jax.sweeps import launch, plan
+from oddl_jax.sweeps import launch
 
 METHOD_FILE = """
 import dataclasses
@@ -102,14 +103,22 @@ def test_bad_input_is_refused_before_any_run(arguments, message, runs, capsys, m
     assert sorted(path.name for path in runs.iterdir()) == ["a", "b"]
 
 
-def test_a_plan_varies_an_own_setting_for_its_method_alone(tmp_path):
+def test_a_sweep_varies_an_own_setting_for_its_method_alone(tmp_path, monkeypatch, capsys):
     (tmp_path / "mine.py").write_text(METHOD_FILE)
-    configs = [str(tmp_path / "mine.py"), "split_mnist"]
-    jobs = plan.plan(configs, ["replay", "swept"], [0, 1], ["swept.sizes=(1,2),(1, 2)"], {"memory": "7"}, tmp_path)
-    assert len({job.workdir for job in jobs}) == len(jobs) == 2 * (1 + 2) * 2
-    assert f"--method={tmp_path}/mine.py:swept" in jobs[-1].arguments and jobs[-1].config.memory == 7
-    with pytest.raises(OddlError, match="not in this sweep"):
-        plan.plan(configs, ["replay"], [0], ["swept.updates=1,2"], {}, tmp_path)
+    started = []
+
+    def failing_at_once(command, **options):
+        started.append(command)
+        return mock.Mock(returncode=1)
+
+    monkeypatch.setattr(subprocess, "Popen", failing_at_once)
+    sweep = ["sweep", f"--configs={tmp_path}/mine.py,split_mnist", f"--workdir={tmp_path}", *["--devices=cpu"] * 12]
+    oddl(*sweep, "--methods=replay,swept", "--seeds=0,1", "--vary=swept.sizes=(1,2),(1, 2)", "--set=memory=7")
+    workdirs = {word for command in started for word in command if word.startswith("--workdir=")}
+    assert len(workdirs) == len(started) == 2 * (1 + 2) * 2
+    assert {f"--method={tmp_path}/mine.py:swept", "--set=memory=7"} <= set(started[-1])
+    assert oddl(*sweep, "--methods=replay", "--vary=swept.updates=1,2") == 1
+    assert "not in this sweep" in capsys.readouterr().err
 
 
 @pytest.mark.slow
