@@ -19,7 +19,7 @@ CENTRE_ROWS = 200
 USUAL_RIDGE = 0.05
 RIDGE_FACTOR = 10  # from one candidate for the penalty to the next
 LARGEST_RIDGE = 5e3
-LEAST_GAIN = 0.05  # a larger penalty lowers the squared error for longer than it helps accuracy
+LEAST_GAIN = 0.1  # a larger penalty lowers the squared error for longer than it helps accuracy
 MOST_PENALTY_ERROR = 0.005  # of an updated solution
 
 

@@ -48,9 +48,8 @@ class AdapterMixture(Mixture):
 
     def settle(self, live: MixtureState, verdict: Verdict) -> tuple[MixtureState, Notes]:
         waiting = int(live.memory.offered)
-        return self._learn(
-            live, min(np.int32(verdict.start).item(), waiting) if verdict.expand else waiting - self.window
-        )
+        own_rows = min(int(verdict.start), waiting) if verdict.expand else waiting - self.window
+        return self._learn(live, own_rows)
 
     def frozen(self, live: MixtureState) -> FrozenExpert:
         return trees.copy(FrozenExpert._make([live.trainee.best, None, None, live.rule]))
