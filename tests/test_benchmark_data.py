@@ -16,7 +16,6 @@ from sklearn.datasets import load_digits
 from oddl_jax import OddlError, get_config
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import drift_sets, image_sets, text_sets
-from oddl_jax.data.benchmarks.downloads import Download
 from oddl_jax.data.streams import orders
 from oddl_jax.settings.presets import CONFIGS, resolve_method
 
@@ -28,7 +27,8 @@ def serve(server, monkeypatch, table, name, files):
     downloads = []
     for real, content in zip(table[name], files, strict=True):
         (folder / real.name).write_bytes(content)
-        downloads.append(Download(url + real.name, len(content), hashlib.sha256(content).hexdigest()))
+        checksum = hashlib.sha256(content).hexdigest()
+        downloads.append(real._replace(sources=(url,), path=real.name, size=len(content), sha256=checksum))
     monkeypatch.setitem(table, name, downloads)
 
 

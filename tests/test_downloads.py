@@ -45,7 +45,7 @@ def flaky():
 
         def download(*behaviours):
             urls = [f"http://127.0.0.1:{server.server_port}/{behaviour}" for behaviour in behaviours]
-            return downloads.published(urls, "", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
+            return downloads.Download(tuple(urls), "", len(CONTENT), hashlib.sha256(CONTENT).hexdigest())
 
         yield download, requests
         server.shutdown()

@@ -60,8 +60,10 @@ def open_stream(
             return _image_benchmark(settings, seed, data_dir, shuffled, choice)
         elif choice:
             raise OddlError(f"the stream {settings.dataset} has only numbers, so an encoder has nothing to read")
+        elif table := drift_sets.table_path(settings.dataset, data_dir):
+            settings = dataclasses.replace(settings, path=str(table), target="target")
         else:
-            return _drift_benchmark(settings, seed, data_dir, schema, begun)
+            return drift_sets.generated_stream(settings, seed)
 
     stamp = _stamp(settings.path)
     # Tasks are made of classes even when the learner is given no labels.
@@ -105,23 +107,6 @@ def _check_test_classes(source: Stream, where: str) -> None:
 def _text_benchmark(settings: StreamSettings, data_dir: Path) -> StreamSettings:
     train, test = (str(text_sets.table_path(settings.dataset, split, data_dir)) for split in ("train", "test"))
     return dataclasses.replace(settings, path=train, test_path=test, target="label", text="text")
-
-
-def _drift_benchmark(
-    settings: StreamSettings, seed: int, data_dir: Path, schema: Schema | None, begun: Schema | None
-) -> Stream:
-    name = settings.dataset
-    path = data_dir / "streams" / f"{name}.csv"
-    if not path.exists():
-        if name in drift_sets.GENERATORS and settings.task == "regression":
-            raise OddlError(f"the generated stream {name} has classes. For regression, use --config=drift with --data")
-        if name in drift_sets.GENERATORS:
-            return drift_sets.generated_stream(name, seed, settings.fraction)
-        if name not in drift_sets.DOWNLOADS:
-            known = ", ".join([*drift_sets.GENERATORS, *drift_sets.DOWNLOADS])
-            raise OddlError(f"unknown stream {name!r}: use {known}, or put {path} there")
-        drift_sets.download_csv(name, path)
-    return open_table(dataclasses.replace(settings, path=str(path), target="target"), schema, begun=begun)
 
 
 def _image_benchmark(

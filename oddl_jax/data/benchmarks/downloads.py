@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import time
+import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,31 +21,28 @@ BLOCK_BYTES = 2**16
 
 
 class Download(NamedTuple):
-    url: str
+    sources: tuple[str, ...]  # each has the file under its `path`
+    path: str
     size: int
     sha256: str
-    mirrors: tuple[str, ...] = ()  # other URLs of the same bytes
-    saved_as: str = ""  # its name in the folder that a user may fill by hand, if not the URL's
+    saved_as: str = ""
+
+    @property
+    def url(self) -> str:
+        return self.sources[0] + self.path
 
     @property
     def name(self) -> str:
-        return self.saved_as or self.url.rpartition("/")[2]
+        return self.saved_as or self.path
 
     def matches(self, content: bytes) -> bool:
         return hashlib.sha256(content).hexdigest() == self.sha256
 
 
-def published(sources: Sequence[str], path: str, size: int, sha256: str, saved_as: str = "") -> Download:
-    """The file at `path` under each of the `sources`, of which the first is tried first."""
-    first, *others = (source + path for source in sources)
-    return Download(first, size, sha256, tuple(others), saved_as)
-
-
-def on_github(repository: str, commit: str) -> tuple[str, str]:
-    return (
-        f"https://raw.githubusercontent.com/{repository}/{commit}/",
-        f"https://cdn.jsdelivr.net/gh/{repository}@{commit}/",
-    )
+def published(kind: str) -> dict[str, list[Download]]:
+    """The files of each data set under this heading of downloads.toml."""
+    sets = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))[kind]
+    return {name: [Download(tuple(each["sources"]), **file) for file in each["files"]] for name, each in sets.items()}
 
 
 def fetch(downloads: Sequence[Download], manual_dir: Path, alternative: Path) -> list[bytes]:
@@ -84,7 +82,7 @@ def _download(item: Download, partial: Path) -> bytes:
     failure: Exception = ConnectionError()
     while pauses:
         time.sleep(pauses.pop(0))
-        for url in (item.url, *item.mirrors):
+        for url in (source + item.path for source in item.sources):
             try:
                 _append_the_rest(url, partial, item)
             except OSError as error:

@@ -7,35 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from oddl_jax.data.benchmarks.downloads import fetch, on_github, published
+from oddl_jax.data.benchmarks.downloads import fetch, published
 from oddl_jax.data.stream import Rows, Schema, Stream, leading_rows, read_by_index
+from oddl_jax.errors import OddlError
 from oddl_jax.files import replacing
+from oddl_jax.settings.config import StreamSettings
 
-_LOSING = on_github("vlosing/driftDatasets", "01d08dec716870a36ea793e26e7e896ba921fe5d")
-DOWNLOADS = {
-    "electricity": [
-        published(_LOSING, "realWorld/Elec2/elec2_data.dat", 2903434, "f96f3b096a5318c1dab465f9c64b50824f751d651a13b864137cfefac6a6bef2"),
-        published(_LOSING, "realWorld/Elec2/elec2_label.dat", 90624, "769805ed2f942698b72bb6398d1f685ddd2c8b01213334658df709466890c154"),
-    ],
-    "weather": [
-        published(_LOSING, "realWorld/weather/NEweather_data.csv", 664639, "e38ef95890ec0df3daee0493e92e59c38ae1c27cd01c4805367f189d52dfeed9"),
-        published(_LOSING, "realWorld/weather/NEweather_class.csv", 36318, "90f39b754a9c95fc34047beb41752ebeb6fa1cde4e2d03fad3d3c5a46aee360f"),
-    ],
-}  # fmt: skip
+DOWNLOADS = published("streams")
 HEADERS = {
     "electricity": "date,day,period,nswprice,nswdemand,vicprice,vicdemand,transfer,target",
     "weather": "x1,x2,x3,x4,x5,x6,x7,x8,target",
 }
 
 
-def download_csv(name: str, path: Path) -> None:
-    """Joins a published pair of files, rows and labels, into the table at `path`."""
+def table_path(name: str, data_dir: Path) -> Path | None:
+    """`<data_dir>/streams/<name>.csv`, downloaded if it is not there. None for a stream that is to be generated."""
+    path = data_dir / "streams" / f"{name}.csv"
+    if path.exists() or name in GENERATORS:
+        return path if path.exists() else None
+    if name not in DOWNLOADS:
+        raise OddlError(f"unknown stream {name!r}: use {', '.join([*GENERATORS, *DOWNLOADS])}, or put {path} there")
     files = fetch(DOWNLOADS[name], path.parent, path)
     x, y = (np.loadtxt(io.BytesIO(content.replace(b",", b" "))) for content in files)
     if name == "electricity":
         y = 1 - y  # the published file has 0 for UP
     with replacing(path) as partial:
         np.savetxt(partial, np.column_stack([x, y]), "%.10g", ",", header=HEADERS[name], comments="")
+    return path
 
 
 def _noisy(rng: np.random.Generator, labels: np.ndarray, share: float) -> np.ndarray:
@@ -63,11 +61,14 @@ GENERATORS: dict[str, Callable[[np.random.Generator], Rows]] = {
 }
 
 
-def generated_stream(name: str, seed: int, fraction: float) -> Stream:
+def generated_stream(settings: StreamSettings, seed: int) -> Stream:
+    name = settings.dataset
+    if settings.task == "regression":
+        raise OddlError(f"the generated stream {name} has classes. For regression, use --config=drift with --data")
     x, y = GENERATORS[name](np.random.default_rng(seed))
     x = x.astype(np.float32)
     y = y.astype(np.int32)
-    length = leading_rows(len(y), fraction)
+    length = leading_rows(len(y), settings.fraction)
     columns = [{"name": f"x{i + 1}", "kind": "number"} for i in range(x.shape[1])]
     read = read_by_index(lambda places: (x[places], y[places]), length, x.shape[1:])
     schema = Schema([0, 1], [x.shape[1]], columns=columns, target="target")

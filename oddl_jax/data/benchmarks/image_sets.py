@@ -17,39 +17,7 @@ from oddl_jax.data.streams.orders import Dataset, hold_out
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.files import replacing
 
-_MNIST = ("https://storage.googleapis.com/cvdf-datasets/mnist/", "https://ossci-datasets.s3.amazonaws.com/mnist/")
-_FASHION = (
-    "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
-    "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
-)
-_CIFAR = ("https://www.cs.toronto.edu/~kriz/",)
-_OMNIGLOT = ("https://github.com/brendenlake/omniglot/raw/master/python/",)
-
-# Sizes and checksums are those that tensorflow-datasets records.
-DOWNLOADS = {
-    "mnist": [
-        published(_MNIST, "train-images-idx3-ubyte.gz", 9912422, "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609"),
-        published(_MNIST, "train-labels-idx1-ubyte.gz", 28881, "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c"),
-        published(_MNIST, "t10k-images-idx3-ubyte.gz", 1648877, "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6"),
-        published(_MNIST, "t10k-labels-idx1-ubyte.gz", 4542, "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6"),
-    ],
-    "fashion_mnist": [
-        published(_FASHION, "train-images-idx3-ubyte.gz", 26421880, "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84"),
-        published(_FASHION, "train-labels-idx1-ubyte.gz", 29515, "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845"),
-        published(_FASHION, "t10k-images-idx3-ubyte.gz", 4422102, "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073"),
-        published(_FASHION, "t10k-labels-idx1-ubyte.gz", 5148, "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5"),
-    ],
-    "cifar10": [
-        published(_CIFAR, "cifar-10-binary.tar.gz", 170052171, "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"),
-    ],
-    "cifar100": [
-        published(_CIFAR, "cifar-100-binary.tar.gz", 168513733, "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec"),
-    ],
-    "omniglot": [
-        published(_OMNIGLOT, "images_background.zip", 9464212, "ad41ab679c8b5d90b271ef46be6987cc81211774a695c29dcc5367b2b26ee640"),
-        published(_OMNIGLOT, "images_evaluation.zip", 6462886, "1f61a8f3366785b057fc117d9228e78a16e3d976c8953b2a10fcc74cf0609cee"),
-    ],
-}  # fmt: skip
+DOWNLOADS = published("images")
 OMNIGLOT_TRAINING_DRAWINGS = 15
 
 
@@ -115,7 +83,8 @@ def _digits() -> Dataset:
 def _mini_imagenet(folder: Path, side: int) -> Dataset:
     if not folder.is_dir():
         raise OddlError(
-            f"mini-ImageNet cannot be downloaded. Put it in {folder}, as <class>/<image> or {{train,test}}/<class>/<image>"
+            f"mini-ImageNet cannot be downloaded. Put it in {folder}, as <class>/<image> or "
+            "{train,test}/<class>/<image>"
         )
     listings = image_folders.list_splits(folder, levels=1)
     labels = [label for listing in listings for label in listing.labels or ()]
@@ -131,12 +100,9 @@ def _mini_imagenet(folder: Path, side: int) -> Dataset:
             raise OddlError(f"{folder}: every test image must be in the folder of a class that has training images")
         return Dataset(x[: ends[0]], y[: ends[0]], x[ends[0] : ends[1]], y[ends[0] : ends[1]])
     if len(listings) > 1:  # the few-shot split, of 64, 16 and 20 classes. Here all 100 are learned
-        warn(
-            f"{folder}: its splits hold different classes, so all are joined, and a sixth of the images are the test set"
-        )
-    return hold_out(
-        Dataset(x, y, x[:0], y[:0]), 1 / 6
-    )  # the customary split is 500 training and 100 test images a class
+        warn(f"{folder}: its splits hold different classes, so all are joined, and a sixth becomes the test set")
+    # The customary split is 500 training and 100 test images a class.
+    return hold_out(Dataset(x, y, x[:0], y[:0]), 1 / 6)
 
 
 def load(name: str, data_dir: Path, image_size: int = 32) -> Dataset:
@@ -171,6 +137,7 @@ def _read_cache(path: Path) -> Dataset:
         has_labels = y.dtype.kind in "iu" and y.shape == x.shape[:1] and len(y) > 0
         if not (are_images and has_labels and 0 <= y.min() <= y.max() <= data.y_train.max()):
             raise OddlError(
-                f"{path} must hold uint8 images of one size, each with a class number; for other data use --config=custom"
+                f"{path} must hold uint8 images of one size, each with a class number; for other data use "
+                "--config=custom"
             )
     return data

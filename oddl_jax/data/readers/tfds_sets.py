@@ -4,7 +4,7 @@ import importlib.util
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
@@ -16,10 +16,12 @@ from oddl_jax.errors import OddlError
 class Field:
     """One feature of a data source, indexed like an array. Class numbers come back as their names."""
 
-    def __init__(self, source: Any, key: str, feature: Any) -> None:
+    def __init__(self, source: Any, info: Any, key: str) -> None:
+        feature = info.features[key]
         self.source = source
         self.key = key
         self.shape = (len(source), *feature.shape)
+        self.has_images = isinstance(feature, tfds.features.Image)
         self.names = np.array(feature.names) if isinstance(feature, tfds.features.ClassLabel) else None
 
     def __len__(self) -> int:
@@ -33,12 +35,6 @@ class Field:
             return np.stack([self[place] for place in places.tolist()])
         value = self.source[places][self.key]
         return value if self.names is None else self.names[value]
-
-
-class Source(NamedTuple):
-    inputs: Field
-    labels: Field | None
-    has_images: bool
 
 
 def _builder(name: str, data_dir: Path) -> Any:
@@ -60,7 +56,8 @@ def _builder(name: str, data_dir: Path) -> Any:
 
 
 @terminal.without_absl_logs("tensorflow_datasets")
-def open_splits(name: str, data_dir: Path) -> list[Source]:
+def open_splits(name: str, data_dir: Path) -> list[tuple[Field, Field | None]]:
+    """Each split's inputs, and its labels if it has any."""
     builder = _builder(name, data_dir)
     info = builder.info
     # TFDS reads its own parquet format with rows missing, so only ArrayRecord will do.
@@ -70,11 +67,6 @@ def open_splits(name: str, data_dir: Path) -> list[Source]:
     if "train" not in info.splits or not isinstance(inputs, str) or inputs not in info.features:
         raise OddlError(f"tfds:{name} needs a train split, and supervised keys or an `image` feature")
     splits = ["train", *[split for split in ("test", "validation") if split in info.splits][:1]]
-    return [
-        Source(
-            Field(source, inputs, info.features[inputs]),
-            Field(source, label, info.features[label]) if label in info.features else None,
-            isinstance(info.features[inputs], tfds.features.Image),
-        )
-        for source in map(builder.as_data_source, splits)
-    ]
+    sources = map(builder.as_data_source, splits)
+    is_labelled = label in info.features
+    return [(Field(source, info, inputs), Field(source, info, label) if is_labelled else None) for source in sources]

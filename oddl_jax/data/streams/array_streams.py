@@ -145,10 +145,8 @@ def open_splits(
     if location.startswith("tfds:"):
         from oddl_jax.data.readers import tfds_sets
 
-        return [
-            Split(location, _Pictures(inputs, images.from_array) if has_images else inputs, labels)
-            for inputs, labels, has_images in tfds_sets.open_splits(location.removeprefix("tfds:"), data_dir)
-        ]
+        splits = tfds_sets.open_splits(location.removeprefix("tfds:"), data_dir)
+        return [Split(location, _Pictures(x, images.from_array) if x.has_images else x, y) for x, y in splits]
     path = Path(location)
     if not path.exists():
         raise OddlError(f"{path}: no such file or folder")
