@@ -12,6 +12,7 @@ import stand_ins
 from helpers import SMALL, SMALL_FLAGS, oddl, results
 from PIL import Image
 from sklearn.metrics import roc_auc_score
+from tiny_bert import LAYER_PARTS
 
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError, OnlineClassifier, get_config
@@ -41,7 +42,7 @@ def bert(tmp_path_factory):
     tensors["embeddings.word_embeddings.weight"][7:] *= 0.05
     tensors["embeddings.position_embeddings.weight"] = np.zeros((16, WIDTH))
     tensors["embeddings.token_type_embeddings.weight"] = rng.normal(0, 0.3, (2, WIDTH))
-    layers = [f"encoder.layer.0.{name}" for name in text_model.ARCHITECTURES["bert"].names.values()]
+    layers = [f"encoder.layer.0.{name}" for name in LAYER_PARTS]
     for name in [*layers, "embeddings.LayerNorm"]:
         tensors[f"{name}.weight"] = np.ones(WIDTH) if "Norm" in name else rng.normal(0, 0.02, (WIDTH, WIDTH))
         tensors[f"{name}.bias"] = np.zeros(WIDTH)

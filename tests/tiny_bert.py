@@ -7,12 +7,13 @@ import safetensors.numpy
 import stand_ins
 
 from oddl_jax import parts
-from oddl_jax.encoders import text_model
 
 WIDTH = 16
 DOMAINS = ["film", "shop", "trip"]
 FILLERS = [f"w{number}" for number in range(12)]
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "good", "bad", *DOMAINS, *FILLERS]
+LAYER_PARTS = ["attention.self.query", "attention.self.key", "attention.self.value", "attention.output.dense"]
+LAYER_PARTS += ["attention.output.LayerNorm", "intermediate.dense", "output.dense", "output.LayerNorm"]
 
 
 def write(folder):
@@ -27,8 +28,7 @@ def write(folder):
     tensors = {"embeddings.word_embeddings.weight": words}
     tensors["embeddings.position_embeddings.weight"] = rng.normal(0, 0.05, (16, WIDTH))
     tensors["embeddings.token_type_embeddings.weight"] = np.zeros((2, WIDTH))
-    parts_of_a_layer = text_model.ARCHITECTURES["bert"].names.values()
-    layers = [f"encoder.layer.{index}.{name}" for index in range(2) for name in parts_of_a_layer]
+    layers = [f"encoder.layer.{index}.{name}" for index in range(2) for name in LAYER_PARTS]
     for name in [*layers, "embeddings.LayerNorm"]:
         tensors[f"{name}.weight"] = np.ones(WIDTH) if "Norm" in name else rng.normal(0, 0.02, (WIDTH, WIDTH))
         tensors[f"{name}.bias"] = np.zeros(WIDTH)

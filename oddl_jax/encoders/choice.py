@@ -59,7 +59,7 @@ class EncoderChoice:
 
     def evicting(self) -> Self:
         """A copy whose encoder only removes rows from its cache."""
-        return self.adapted(operator.methodcaller("evicting"))
+        return self.adapted(operator.methodcaller("variant", evicts=True))
 
     def adapted(self, adapt: Callable[[Encoder], Encoder]) -> Self:
         """A copy that gives `adapt` of this one's encoder."""

@@ -87,7 +87,7 @@ class Encoder:
         self.size: int = identity["size"]
         self.cache_file: Path | None = None
         self.compute = compute  # of checked rows, without the cache
-        self._evicts = False
+        self.evicts = False  # whether `encode` only removes the rows from the cache, and gives zeros
         if cache:
             folder = cache_home() / "features" if cache is True else Path(cache).expanduser()
             deciding = [identity[field] for field in DECIDING] + [DECODING_VERSION] * (self.kind == "image")
@@ -153,7 +153,7 @@ class Encoder:
             for chunk, part in self.in_chunks(rows, features):
                 keys = [content_key(self.kind, row) for row in chunk]
                 content.update(b"".join(keys))
-                if self._evicts:
+                if self.evicts:
                     cache.evict(keys)
                     part[:] = 0
                     continue
@@ -173,15 +173,8 @@ class Encoder:
             chunk = [checked(self.kind, row) for row in itertools.islice(remaining, ROWS_AT_ONCE)]
             yield chunk, out[start : start + len(chunk)]
 
-    def computed_by(self, compute: Compute) -> Self:
-        """A copy that gets the same features from elsewhere."""
-        return self._with(compute=compute)
-
-    def evicting(self) -> Self:
-        """A copy whose `encode` only removes the rows from the cache, and gives zeros."""
-        return self._with(_evicts=True)
-
-    def _with(self, **attributes: Any) -> Self:
+    def variant(self, **attributes: Any) -> Self:
+        """A copy that `evicts`, or whose `compute` gets the same features from elsewhere."""
         copied = object.__new__(type(self))
         copied.__dict__ = vars(self) | attributes
         return copied
@@ -202,9 +195,8 @@ class Encoder:
         for batch in self.compute([rows[places[key][0]] for key in missing]) if missing else ():
             if not np.isfinite(batch.features).all():
                 raise OddlError(f"the encoder {_described(self.identity)} gave features that are NaN or infinite")
-            for position, entry in zip(
-                batch.positions, map(caching.Entry, batch.features, batch.truncated), strict=True
-            ):
+            entries = map(caching.Entry, batch.features, batch.truncated)
+            for position, entry in zip(batch.positions, entries, strict=True):
                 cache.put(missing[position], entry)
                 yield places[missing[position]], entry, True
         cache.commit()

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from oddl_jax.encoders.encoder import Computed, in_batches
-from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.model_files import FORMATS, ModelFiles
 from oddl_jax.encoders.rows import Framing, ImageRow, framed
 from oddl_jax.encoders.weights import PretrainedModel
 from oddl_jax.errors import OddlError
@@ -20,11 +20,12 @@ _DEFAULTS = {"rescale_factor": 1 / 255, "image_mean": 0.5, "image_std": 0.5}
 _DEFAULTS |= dict.fromkeys(("do_resize", "do_rescale", "do_normalize"), True)
 
 
-def read_preprocessing(files: ModelFiles, config: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+def read_preprocessing(files: ModelFiles, config: dict[str, Any]) -> dict[str, Any]:
     if config.get("num_channels", 3) != 3:
         raise OddlError(f"{files.name}: only models of three colour channels are supported")
     declared = files.json("preprocessor_config.json")
-    return _DEFAULTS | defaults | {key: value for key, value in declared.items() if value is not None}
+    defaults = _DEFAULTS | FORMATS["image"][config["model_type"]]
+    return defaults | {key: value for key, value in declared.items() if value is not None}
 
 
 def pixel_moments(preprocessing: dict[str, Any]) -> list[tuple[float, ...]]:

@@ -32,12 +32,11 @@ class TokenInputs:
     def __init__(self, model: TextModel, limit: int) -> None:
         self.model = model
         self.size = min(limit, model.settings.max_tokens)
-        self.layer_scales: dict[tuple[str, str], np.ndarray] = {}
         self._module = transformer.unrolled(model.module)
 
     @functools.cached_property
     def weights(self) -> Parameters:
-        return transformer.unstacked(self.model.variables["params"])
+        return transformer.unstacked(self.model.variables()["params"])
 
     def write(self, texts: list[str], out: np.ndarray) -> int:
         """Fills `out` (N, size), and returns how many texts were cut."""
@@ -90,7 +89,7 @@ class PixelInputs:
     @functools.cached_property
     def weights(self) -> Parameters:
         """A transformer's position embeddings are resized to the smaller grid of patches."""
-        weights = self.model.variables["params"]
+        weights = self.model.variables()["params"]
         if not self._is_transformer:
             return weights
         weights = transformer.unstacked(weights)
@@ -99,10 +98,6 @@ class PixelInputs:
         grid = of_patches.reshape(*(side // patch for side in self.model.framing.crop), -1)
         resized = jax.image.resize(grid, (*(side // patch for side in self._framing.crop), grid.shape[2]), "cubic")
         return weights | {"positions": jnp.concatenate([of_class_token, resized.reshape(-1, grid.shape[2])])}
-
-    @functools.cached_property
-    def layer_scales(self) -> dict[tuple[str, str], np.ndarray]:
-        return self.model.layer_scales() if self._is_transformer else {}
 
     def write(self, images: list[ImageRow], out: np.ndarray) -> int:
         for row, image in enumerate(images):

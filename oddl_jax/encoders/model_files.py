@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,7 @@ import numpy as np
 from oddl_jax import terminal
 from oddl_jax.errors import OddlError
 
-SETTINGS_FILES = [
-    "config.json",
-    "config_sentence_transformers.json",
-    "modules.json",
-    "preprocessor_config.json",
-    "sentence_bert_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "*_Pooling/config.json",
-]
+FORMATS = tomllib.loads(Path(__file__).with_name("formats.toml").read_text("utf-8"))
 WEIGHTS_FILES = ["model.safetensors", "model-*-of-*.safetensors"]
 
 
@@ -41,7 +33,7 @@ class ModelFiles:
             raise OddlError(f"{name}: not a folder. An encoder is a model's folder, or its name on the hub")
         else:
             self.name = name
-            self.folder = _download(name, revision, SETTINGS_FILES)
+            self.folder = _download(name, revision, FORMATS["settings_files"])
             self.revision = self.folder.name
 
     def fetch(self, patterns: list[str]) -> None:

@@ -10,13 +10,13 @@ from oddl_jax import forks
 from oddl_jax.encoders import resnet_model, text_model, transformer, vision_model
 from oddl_jax.encoders.encoder import CacheChoice, Computed, Encoder, digest
 from oddl_jax.encoders.image_model import ImageModel
-from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.model_files import FORMATS, ModelFiles
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
 
 REQUIRED_PACKAGES = ("huggingface_hub", "safetensors", "tokenizers")
 Model = ImageModel | text_model.TextModel
-IMAGE_MODELS = dict.fromkeys(vision_model.LAYER_NAMES, vision_model.VisionModel) | {"resnet": resnet_model.ResNetModel}
+IMAGE_MODELS = {"dinov2": vision_model.VisionModel, "vit": vision_model.VisionModel, "resnet": resnet_model.ResNetModel}
 
 
 class Request(NamedTuple):
@@ -30,15 +30,11 @@ class Request(NamedTuple):
     cache: CacheChoice = True
 
 
-class Reading(NamedTuple):
-    """How a model's files are read. An identity may list `readings`, of which one gives its digest of `settings`."""
-
-    options: bool = True  # see `sentence_settings.read`
-    unhashed: Sequence[str] = ()  # files that the digest leaves out
-
-
 class PretrainedEncoder(Encoder):
-    """`stored` is a run's identity: the model's files are read as they were for that run."""
+    """`stored` is a run's identity: the model's files are read as they were for that run.
+
+    It may list `readings`, options of `_read`, of which one gives its digest of `settings`.
+    """
 
     def __init__(self, request: Request, stored: Mapping[str, Any] | None = None) -> None:
         forks.check()
@@ -53,7 +49,7 @@ class PretrainedEncoder(Encoder):
         keep_compiled_code()
         files = ModelFiles(request.name, request.revision)
         for reading in (stored or {}).get("readings", [{}]):
-            self.model, settings = _read(files, self._request, Reading(**reading))
+            self.model, settings = _read(files, self._request, **reading)
             if stored and settings == stored["settings"]:
                 break
         identity: dict[str, Any] = {
@@ -126,38 +122,41 @@ def restore_encoder(stored: Mapping[str, Any], *, precision: str = "auto", cache
     return encoder
 
 
-def _read(files: ModelFiles, request: Request, reading: Reading) -> tuple[Model, str]:
-    """The model, and the digest of all that decides its features, beside its weights."""
+def _read(files: ModelFiles, request: Request, options: bool = True, unhashed: Sequence[str] = ()) -> tuple[Model, str]:
+    """The model, and the digest of all that decides its features, beside its weights and the `unhashed` files.
+
+    For `options`, see `sentence_settings.read`.
+    """
     try:
-        model = _supported_model(files, request.precision, request.prompt, request.crop, reading.options)
+        model = _supported_model(files, request, options)
     except OddlError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise OddlError(f"{files.name}: a setting in its JSON files is missing or malformed ({error!r})") from None
-    hashed = {file: content for file, content in files.digests.items() if file not in reading.unhashed}
+    hashed = {file: content for file, content in files.digests.items() if file not in unhashed}
     # The same files can give two sets of features: with their options, and without. Stored runs depend on this digest.
     deciding = [2 if model.has_options else 1, hashed]
     return model, digest(deciding if request.crop else [*deciding, "uncropped"])
 
 
-def _supported_model(files: ModelFiles, precision: str, prompt: str | None, crop: bool, options: bool) -> Model:
+def _supported_model(files: ModelFiles, request: Request, options: bool) -> Model:
     config = files.json("config.json")
     if config.get("auto_map"):
         raise OddlError(f"{files.name}: it runs code of its own (auto_map in config.json), and remote code is refused")
     architecture = config.get("model_type")
     model: Model
     if architecture in IMAGE_MODELS:
-        if prompt:
+        if request.prompt:
             raise OddlError(f"{files.name} encodes images, and takes no prompt")
-        model = IMAGE_MODELS[architecture](files, config, precision, crop)
-    elif architecture in text_model.ARCHITECTURES:
-        if not crop:
+        model = IMAGE_MODELS[architecture](files, config, request.precision, request.crop)
+    elif architecture in FORMATS["text"]:
+        if not request.crop:
             raise OddlError(f"{files.name} encodes texts, and `crop` is for images")
-        model = text_model.TextModel(files, config, precision, prompt, options)
+        model = text_model.TextModel(files, config, request.precision, request.prompt, options)
     else:
         raise OddlError(
             f"{files.name}: its architecture is {architecture or 'not named in config.json'}. Those supported are "
-            f"{', '.join(IMAGE_MODELS)} for images, and {', '.join(text_model.ARCHITECTURES)} for text"
+            f"{', '.join(IMAGE_MODELS)} for images, and {', '.join(FORMATS['text'])} for text"
         )
     if (activation := model.module.layout.activation) not in transformer.ACTIVATIONS:
         supported = ", ".join(transformer.ACTIVATIONS)

@@ -23,8 +23,6 @@ from oddl_jax.errors import OddlError
 BATCH_NORM_EPSILON = 1e-5
 BOTTLENECK_REDUCTION = 4
 SMALLEST_UNCROPPED_SIDE = 384
-# What the ConvNext processor of `transformers` assumes for what preprocessor_config.json omits.
-PREPROCESSING_DEFAULTS = {"size": 384, "crop_pct": 224 / 256, "resample": Image.Resampling.BICUBIC}
 
 
 class Convolution(NamedTuple):
@@ -99,7 +97,7 @@ class ResNet(nn.Module):
 
 class ResNetModel(ImageModel):
     def __init__(self, files: ModelFiles, config: dict[str, Any], precision: str, crop: bool) -> None:
-        preprocessing = read_preprocessing(files, config, PREPROCESSING_DEFAULTS)
+        preprocessing = read_preprocessing(files, config)
         self.framing = _framing(files.name, preprocessing, crop)
         self._blocks = dict(_blocks(config))
         activation = config.get("hidden_act", "relu")
@@ -139,10 +137,8 @@ def _blocks(config: dict[str, Any]) -> Iterator[tuple[str, BlockLayout]]:
         for index in range(depth):
             stride = 2 if downsamples and index == 0 else 1
             shortcut = Convolution(outputs, 1, stride) if inputs != outputs or stride > 1 else None
-            yield (
-                f"encoder.stages.{stage}.layers.{index}",
-                BlockLayout(_convolutions(config, outputs, stride), shortcut),
-            )
+            block = BlockLayout(_convolutions(config, outputs, stride), shortcut)
+            yield f"encoder.stages.{stage}.layers.{index}", block
             inputs = outputs
 
 

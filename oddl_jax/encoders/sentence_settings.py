@@ -3,28 +3,16 @@
 import re
 from typing import Any, NamedTuple
 
-from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.model_files import FORMATS, ModelFiles
 from oddl_jax.encoders.text_network import POOLINGS
 from oddl_jax.errors import OddlError
 
-# In the order in which sentence-transformers joins them.
-POOLING_FLAGS = {
-    "pooling_mode_cls_token": "cls",
-    "pooling_mode_max_tokens": "max",
-    "pooling_mode_mean_tokens": "mean",
-    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
-    "pooling_mode_weightedmean_tokens": "weightedmean",
-    "pooling_mode_lasttoken": "lasttoken",
-}
+POOLING_FLAGS = FORMATS["sentence"]["pooling_flags"]
+OTHER_SENTENCE_FILES = FORMATS["sentence"]["other_files"]
 # E5 was trained with a prefix on every text, and says so only in its model card.
 E5_NAMES = re.compile(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?", re.IGNORECASE)
 E5_PROMPT = "query: "
 MODEL_FILE = "config_sentence_transformers.json"
-# Where there is no sentence_bert_config.json, sentence-transformers takes the first of these.
-OTHER_SENTENCE_FILES = [
-    f"sentence_{family}_config.json"
-    for family in ("roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
-]
 TOKENIZER_OVERRIDES = ("tokenizer_args", "processor_kwargs", "processing_kwargs")
 # `transformers` builds these tokenizers' normaliser from tokenizer_config.json. The others ignore its do_lower_case.
 BERT_TOKENIZERS = ("bert", "distilbert", "mpnet", "electra")
@@ -66,7 +54,8 @@ def read(files: ModelFiles, positions: int, prompt: str | None, *, options: bool
 
     sentence = files.json("sentence_bert_config.json", optional=True)
     if not sentence and options:
-        sentence = _other_sentence_file(files)
+        files.fetch(OTHER_SENTENCE_FILES)
+        sentence = next(filter(None, (files.json(file, optional=True) for file in OTHER_SENTENCE_FILES)), {})
     tokenizer = files.json("tokenizer_config.json", optional=True)
     max_tokens = sentence.get("max_seq_length") or tokenizer.get("model_max_length") or positions
     settings = SentenceSettings(
@@ -77,14 +66,6 @@ def read(files: ModelFiles, positions: int, prompt: str | None, *, options: bool
         prompt=prompt,
     )
     return _with_options(settings, files, sentence, tokenizer) if options else settings
-
-
-def _other_sentence_file(files: ModelFiles) -> dict[str, Any]:
-    files.fetch(OTHER_SENTENCE_FILES)
-    for file in OTHER_SENTENCE_FILES:
-        if declared := files.json(file, optional=True):
-            return declared
-    return {}
 
 
 def _with_options(

@@ -10,7 +10,7 @@ import numpy as np
 
 from oddl_jax.encoders import packing, sentence_settings
 from oddl_jax.encoders.encoder import Computed
-from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.model_files import FORMATS, ModelFiles
 from oddl_jax.encoders.text_network import TextTransformer
 from oddl_jax.encoders.transformer import Layout
 from oddl_jax.encoders.weights import Parameters, PretrainedModel, Weights
@@ -20,58 +20,6 @@ CPU_BATCH_TOKENS = 512
 ACCELERATOR_BATCH_TOKENS = 16384
 TOKENIZED_AT_ONCE = 64
 MOST_CHARACTERS_PER_TOKEN = 100  # a tokenizer reads a whole text before it truncates, however long
-
-
-class Architecture(NamedTuple):
-    prefix: str  # of its tensors, in a checkpoint that has a task's head
-    layers: str
-    names: dict[str, str]
-    has_token_types: bool = True
-    positions_follow_padding: bool = False  # the first position is the padding token's id plus one
-
-
-_BERT_NAMES = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "attention_out": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "up": "intermediate.dense",
-    "down": "output.dense",
-    "feed_forward_norm": "output.LayerNorm",
-}
-_DISTILBERT_NAMES = {
-    "query": "attention.q_lin",
-    "key": "attention.k_lin",
-    "value": "attention.v_lin",
-    "attention_out": "attention.out_lin",
-    "attention_norm": "sa_layer_norm",
-    "up": "ffn.lin1",
-    "down": "ffn.lin2",
-    "feed_forward_norm": "output_layer_norm",
-}
-_MPNET_NAMES = _BERT_NAMES | {
-    "query": "attention.attn.q",
-    "key": "attention.attn.k",
-    "value": "attention.attn.v",
-    "attention_out": "attention.attn.o",
-    "attention_norm": "attention.LayerNorm",
-}
-_ROBERTA = Architecture("roberta", "encoder.layer", _BERT_NAMES, positions_follow_padding=True)
-ARCHITECTURES = {
-    "bert": Architecture("bert", "encoder.layer", _BERT_NAMES),
-    "distilbert": Architecture("distilbert", "transformer.layer", _DISTILBERT_NAMES, has_token_types=False),
-    "mpnet": Architecture("mpnet", "encoder.layer", _MPNET_NAMES, has_token_types=False, positions_follow_padding=True),
-    "roberta": _ROBERTA,
-    "xlm-roberta": _ROBERTA,
-}
-DISTILBERT_KEYS = {
-    "dim": "hidden_size",
-    "n_layers": "num_hidden_layers",
-    "n_heads": "num_attention_heads",
-    "hidden_dim": "intermediate_size",
-    "activation": "hidden_act",
-}
 
 
 class Tokens(NamedTuple):
@@ -85,12 +33,11 @@ class TextModel(PretrainedModel):
     def __init__(
         self, files: ModelFiles, config: dict[str, Any], precision: str, prompt: str | None, options: bool
     ) -> None:
-        self._architecture = ARCHITECTURES[config["model_type"]]
-        if config["model_type"] == "distilbert":
-            config = {DISTILBERT_KEYS.get(key, key): value for key, value in config.items()}
+        self._architecture = architecture = FORMATS["text"][config["model_type"]]
+        config = {architecture.get("config_keys", {}).get(key, key): value for key, value in config.items()}
         if config.get("position_embedding_type", "absolute") != "absolute" or config.get("is_decoder"):
             raise OddlError(f"{files.name}: decoders, and positions that are not absolute, are not supported")
-        self._first_position = config.get("pad_token_id", 1) + 1 if self._architecture.positions_follow_padding else 0
+        self._first_position = config.get("pad_token_id", 1) + 1 if architecture["positions_follow_padding"] else 0
         positions = config["max_position_embeddings"] - self._first_position
         self.settings = sentence_settings.read(files, positions, prompt, options=options)
         self.has_options = self.settings != sentence_settings.read(files, positions, prompt, options=False)
@@ -105,9 +52,8 @@ class TextModel(PretrainedModel):
             unit_length=self.settings.unit_length,
         )
         pooled_size = module.layout.width * len(self.settings.poolings)
-        super().__init__(
-            files, module, min(pooled_size, self.settings.most_features or pooled_size), static_argnums=(4,)
-        )
+        size = min(pooled_size, self.settings.most_features or pooled_size)
+        super().__init__(files, module, size, static_argnums=(4,))
 
     def compute(self, texts: list[str]) -> Iterator[Computed]:
         tokens = list(self.tokenize(texts, self.settings.max_tokens))
@@ -163,17 +109,18 @@ class TextModel(PretrainedModel):
 
     def _read_variables(self) -> Parameters:
         architecture = self._architecture
-        weights = Weights(self._files, architecture.prefix)
+        weights = Weights(self._files, architecture["prefix"])
         positions = weights["embeddings.position_embeddings.weight"][self._first_position :]
-        if architecture.has_token_types:  # every token of a lone text is of the first type
+        if architecture["has_token_types"]:  # every token of a lone text is of the first type
             positions = positions + weights["embeddings.token_type_embeddings.weight"][0]
-        layers = [f"{architecture.layers}.{index}" for index in range(self.module.layout.depth)]
+        layers = [f"{architecture['layers']}.{index}" for index in range(self.module.layout.depth)]
         parameters = {
             "words": weights["embeddings.word_embeddings.weight"],
             "position_table": positions,
             "norm": weights.norm("embeddings.LayerNorm"),
-            "layers": [weights.layer(path, architecture.names) for path in layers],
+            "layers": [weights.layer(path, FORMATS["layer_names"][architecture["names"]]) for path in layers],
         }
         if self.module.relative_attention:
             parameters["relative_bias"] = weights["encoder.relative_attention_bias.weight"]
-        return weights.placed(parameters, self.module, np.zeros((1, 1), np.int32), np.ones(1, np.int32))
+        ids = np.zeros((1, 1), np.int32)
+        return weights.placed(parameters, self.module, ids, ids[0] + 1, ids[0], ids.shape)

@@ -54,18 +54,14 @@ class TextTransformer(nn.Module):
     unit_length: bool
 
     @nn.compact
-    def __call__(
-        self, ids: Array, lengths: Array, starts: Array | None = None, shape: tuple[int, int] | None = None
-    ) -> Array:
+    def __call__(self, ids: Array, lengths: Array, starts: Array, shape: tuple[int, int]) -> Array:
         """Token ids (N, L), of which the first `lengths` (N,) count -> (N, width × poolings).
 
-        By default each text is a sequence of its own. With `starts` (N,), the texts are packed into `shape`, S
-        sequences of T tokens, so that no work is spent on the padding of each. A text begins at its start, counting
-        through the sequences, and must end in the same one. The features of a text without tokens mean nothing.
+        The texts are packed into `shape`, S sequences of T tokens, so that no work is spent on the padding of each. A
+        text begins at its one of the `starts` (N,), counting through the sequences, and must end in the same one. The
+        features of a text without tokens mean nothing.
         """
-        count, length = ids.shape
-        shape = shape or (count, length)
-        starts = jnp.arange(count) * length if starts is None else starts
+        length = ids.shape[1]
         places = starts[:, None] + jnp.arange(length)
         is_token = jnp.arange(length) < lengths[:, None]
         ids, in_text, texts = _sequences(ids, jnp.where(is_token, places, shape[0] * shape[1]), shape)

@@ -10,7 +10,7 @@ import numpy as np
 from flax import traverse_util
 from jax import Array
 
-from oddl_jax.encoders.encoder import Compute, Encoded, Encoder, digest
+from oddl_jax.encoders.encoder import Encoded, Encoder, digest
 from oddl_jax.encoders.inputs import PixelInputs, TokenInputs
 from oddl_jax.encoders.pretrained import PretrainedEncoder
 from oddl_jax.encoders.text_model import TextModel
@@ -67,18 +67,15 @@ class TrainableEncoder(Encoder):
         truncated = sum(self.inputs.write(chunk, part) for chunk, part in parts)
         return encoded._replace(features=out, truncated=truncated)
 
-    def computed_by(self, compute: Compute) -> Self:
-        return self._with(frozen=self.frozen.computed_by(compute))
-
-    def evicting(self) -> Self:
-        return self._with(frozen=self.frozen.evicting())
+    def variant(self, **attributes: Any) -> Self:
+        return super().variant(frozen=self.frozen.variant(**attributes))
 
     def scaled(self, trained: Parameters) -> Parameters:
         """Adapters, or changes to the weights, times any LayerScale that is folded into their linear map.
 
         In early layers those factors are small, so a change that bypassed them would swamp the pretrained one.
         """
-        scales = self.inputs.layer_scales
+        scales = self.frozen.model.layer_scales()
         flat = traverse_util.flatten_dict(trained)
         for path in flat:
             if path[:2] in scales and path[-1] != "down":  # an adapter's first half

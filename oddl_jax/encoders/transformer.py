@@ -48,10 +48,8 @@ class Layout:
     @classmethod
     def of(cls, config: dict[str, Any], precision: str, **others: bool) -> Self:
         """From a config.json of `transformers`, with the keys of BERT's."""
-        sizes = (
-            config[key] for key in ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
-        )
-        width, depth, heads, hidden = sizes
+        keys = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size")
+        width, depth, heads, hidden = (config[key] for key in keys)
         activation = config.get("hidden_act", "gelu")
         return cls(width, depth, heads, hidden, activation, config.get("layer_norm_eps", 1e-12), precision, **others)
 

@@ -10,42 +10,13 @@ from jax import Array
 from PIL import Image
 
 from oddl_jax.encoders.image_model import ImageModel, pixel_moments, read_preprocessing
-from oddl_jax.encoders.model_files import ModelFiles
+from oddl_jax.encoders.model_files import FORMATS, ModelFiles
 from oddl_jax.encoders.rows import Framing
 from oddl_jax.encoders.transformer import Layout, Linear, layer_norm, run_layers
 from oddl_jax.encoders.weights import Parameters, Weights
 from oddl_jax.errors import OddlError
 
-_ATTENTION = {
-    "query": "attention.attention.query",
-    "key": "attention.attention.key",
-    "value": "attention.attention.value",
-    "attention_out": "attention.output.dense",
-}
-LAYER_NAMES = {
-    "dinov2": _ATTENTION
-    | {"attention_norm": "norm1", "feed_forward_norm": "norm2", "up": "mlp.fc1", "down": "mlp.fc2"},
-    "vit": _ATTENTION
-    | {
-        "attention_norm": "layernorm_before",
-        "feed_forward_norm": "layernorm_after",
-        "up": "intermediate.dense",
-        "down": "output.dense",
-    },
-}
-GATED_NAMES = {"up": "mlp.weights_in", "down": "mlp.weights_out"}
-# What `transformers` assumes for what preprocessor_config.json omits.
-PREPROCESSING_DEFAULTS: dict[str, dict[str, Any]] = {
-    "dinov2": {
-        "size": {"shortest_edge": 224},
-        "resample": Image.Resampling.BICUBIC,
-        "do_center_crop": True,
-        "crop_size": 224,
-        "image_mean": (0.48145466, 0.4578275, 0.40821073),
-        "image_std": (0.26862954, 0.26130258, 0.27577711),
-    },
-    "vit": {"size": 224, "resample": Image.Resampling.BILINEAR},
-}
+LAYER_SCALES = {"attention_out": "layer_scale1", "down": "layer_scale2"}
 
 
 class VisionTransformer(nn.Module):
@@ -82,7 +53,7 @@ class VisionModel(ImageModel):
         self._architecture = config["model_type"]
         self._qkv_bias = config.get("qkv_bias", True)
         is_dinov2 = self._architecture == "dinov2"
-        preprocessing = read_preprocessing(files, config, PREPROCESSING_DEFAULTS[self._architecture])
+        preprocessing = read_preprocessing(files, config)
         if is_dinov2 and isinstance(preprocessing["size"], int):
             preprocessing["size"] = {"shortest_edge": preprocessing["size"]}
         self.framing = _framing(files.name, preprocessing, crop)
@@ -103,35 +74,21 @@ class VisionModel(ImageModel):
             },
             "class_token": weights["embeddings.cls_token"].ravel(),
             "positions": _resized_positions(weights["embeddings.position_embeddings"][0], *grid),
-            "layers": [self._layer(weights, f"encoder.layer.{index}") for index in range(self.module.layout.depth)],
+            "layers": [self._layer(weights, index) for index in range(self.module.layout.depth)],
             "norm": weights.norm("layernorm"),
         }
         return weights.placed(parameters, self.module, self.black_images(1))
 
-    def _layer(self, weights: Weights, path: str) -> Parameters:
-        names = LAYER_NAMES[self._architecture] | (GATED_NAMES if self.module.layout.gated else {})
-        layer = weights.layer(path, names, qkv_bias=self._qkv_bias)
+    def _layer(self, weights: Weights, index: int) -> Parameters:
+        path = f"encoder.layer.{index}"
+        gated_names = FORMATS["layer_names"]["gated"] if self.module.layout.gated else {}
+        layer = weights.layer(path, FORMATS["layer_names"][self._architecture] | gated_names, qkv_bias=self._qkv_bias)
         if self._architecture == "dinov2":
             # LayerScale multiplies each output of a linear map by a constant, so it folds into that map.
-            for part, factors in _layer_scales(weights, path).items():
+            for part, scale in LAYER_SCALES.items():
+                factors = self._layer_scales[f"block_{index}", part] = weights[f"{path}.{scale}.lambda1"]
                 layer[part] = {name: values * factors for name, values in layer[part].items()}
         return layer
-
-    def layer_scales(self) -> dict[tuple[str, str], np.ndarray]:
-        """The factors that are folded into a linear map's outputs, by its path in the unrolled network."""
-        if self._architecture != "dinov2":
-            return {}
-        weights = Weights(self._files, self._architecture)
-        return {
-            (f"block_{index}", part): factors
-            for index in range(self.module.layout.depth)
-            for part, factors in _layer_scales(weights, f"encoder.layer.{index}").items()
-        }
-
-
-def _layer_scales(weights: Weights, path: str) -> dict[str, np.ndarray]:
-    names = {"attention_out": "layer_scale1", "down": "layer_scale2"}
-    return {part: weights[f"{path}.{name}.lambda1"] for part, name in names.items()}
 
 
 def _dinov2_layout(config: dict[str, Any], precision: str) -> Layout:

@@ -50,7 +50,7 @@ class Weights:
                 parameters[ours] = self.linear(f"{path}.{theirs}", has_bias=has_bias)
         return parameters
 
-    def placed(self, parameters: Parameters, module: nn.Module, *example: np.ndarray) -> Parameters:
+    def placed(self, parameters: Parameters, module: nn.Module, *example: Any) -> Parameters:
         """The module's variables on the device, in its types. Any `parameters["layers"]` is a list, to be stacked."""
         expected = jax.eval_shape(lambda: module.init(jax.random.key(0), *example))["params"]
         if "layers" in parameters:
@@ -79,15 +79,21 @@ class PretrainedModel(abc.ABC):
         self.size = size
         self._apply = jax.jit(module.apply, static_argnums=static_argnums)
         self._variables: Parameters = {}
+        self._layer_scales: dict[tuple[str, str], np.ndarray] = {}  # `_read_variables` fills it
 
     @abc.abstractmethod
     def _read_variables(self) -> Parameters: ...
 
-    @property
     def variables(self) -> Parameters:
-        with _LOADING:
+        """They are loaded on first use, which may be inside a trace."""
+        with _LOADING, jax.core.eval_context():
             self._variables = self._variables or self._read_variables()
         return self._variables
 
+    def layer_scales(self) -> dict[tuple[str, str], np.ndarray]:
+        """The factors that are folded into a linear map's outputs, by its path in the unrolled network."""
+        self.variables()
+        return self._layer_scales
+
     def run(self, *inputs: Any) -> np.ndarray:
-        return np.asarray(self._apply(self.variables, *inputs))[:, : self.size]
+        return np.asarray(self._apply(self.variables(), *inputs))[:, : self.size]

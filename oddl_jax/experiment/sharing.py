@@ -46,7 +46,7 @@ def encoding_on(workers: Workers, encoder: Encoder) -> Encoder:
         for batches in workers.map(_encode, ((pickled, [rows[place] for place in share], share) for share in shares)):
             yield from batches
 
-    return encoder.computed_by(compute)
+    return encoder.variant(compute=compute)
 
 
 def _learn(trainer: Trainer, x: np.ndarray, y: np.ndarray) -> Trainer:
