@@ -72,7 +72,8 @@ class Table:
         target = target or next(usual_targets, "")
         if settings.domain and name_key(settings.domain) == name_key(target):
             raise OddlError(f"{self.path}: the column {target!r} cannot be both the target and stream.domain")
-        if inspected and not settings.target and not self.has(target):
+        names_new_target = name_key(settings.target) not in ("", name_key(schema.target) if schema else "")
+        if inspected and not names_new_target and not self.has(target):
             self.settings = dataclasses.replace(settings, labelled=False)
             target = ""
         self.guesses: dict[str, Guess] = {}
