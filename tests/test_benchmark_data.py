@@ -12,11 +12,10 @@ import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
+from streams import assert_refused, open_stream, rows_of
 
 from oddl_jax import OddlError, get_config
-from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import drift_sets, image_sets, text_sets
-from oddl_jax.data.streams import orders
 from oddl_jax.settings.presets import CONFIGS, resolve_method
 
 RNG = np.random.default_rng(0)
@@ -47,13 +46,8 @@ def grey_set(rows=200):
     )
 
 
-def rows_of(stream, offset=0):
-    return map(np.concatenate, zip(*stream.read(offset), strict=True))
-
-
-def stream_of(name, folder, seed=0, shuffled=False, **changes):
-    config = get_config(name, {f"stream.{key}": value for key, value in changes.items()})
-    return sources.open_stream(config.stream, seed, folder, shuffled=shuffled)
+def stream_of(name, folder, **changes):
+    return open_stream(config=name, data_dir=folder, **changes)
 
 
 @pytest.mark.core
@@ -73,11 +67,9 @@ def test_idx_sets_download_once_and_are_cached(name, server, monkeypatch, tmp_pa
 def test_a_wrong_checksum_or_a_missing_file_caches_nothing(server, monkeypatch, tmp_path):
     serve(server, monkeypatch, image_sets.DOWNLOADS, "mnist", map(idx, grey_set()))
     (server[0] / "t10k-labels-idx1-ubyte.gz").write_bytes(b"tampered")
-    with pytest.raises(OddlError, match="checksum"):
-        image_sets.load("mnist", tmp_path)
+    assert_refused("checksum", config="split_mnist", data_dir=tmp_path)
     (server[0] / "t10k-labels-idx1-ubyte.gz").unlink()
-    with pytest.raises(OddlError, match="cannot download"):
-        image_sets.load("mnist", tmp_path)
+    assert_refused("cannot download", config="split_mnist", data_dir=tmp_path)
     assert not (tmp_path / "mnist.npz").exists()
 
 
@@ -137,12 +129,11 @@ def test_omniglot_zips_and_the_cross_domain_stream(server, monkeypatch, tmp_path
     for name in ("mnist", "fashion_mnist"):
         np.savez(tmp_path / name, **dict(zip(data._fields, grey_set(), strict=True)))
     stream = stream_of("density_cross_domain", tmp_path)
-    assert stream.task_ends == (*range(20, 401, 20), 430) and not list(rows_of(stream))[1].any()
+    assert stream.task_ends == (*range(20, 401, 20), 430) and not rows_of(stream)[1].any()
 
 
 def test_mini_imagenet_reads_a_folder(tmp_path):
-    with pytest.raises(OddlError, match="Put it in"):
-        stream_of("split_mini_imagenet", tmp_path)
+    assert_refused("Put it in", config="split_mini_imagenet", data_dir=tmp_path)
     for split, count in (("train", 3), ("test", 1)):
         for label in range(10):
             folder = tmp_path / "mini_imagenet" / split / f"n{label:08d}"
@@ -185,7 +176,7 @@ def test_every_row_comes_once_in_its_order(name, numbered):
     x, y = rows_of(stream)
     numbers, tasks = 256 * x[:, 0, 0, 0].astype(int) + x[:, 0, 1, 0], y // 2
     assert sorted(numbers) == list(range(1000)) and (numbers % 10 == y).all()
-    np.testing.assert_array_equal(list(rows_of(stream, 333))[1], y[333:])
+    np.testing.assert_array_equal(rows_of(stream, 333)[1], y[333:])
     runs = tasks[np.flatnonzero(np.diff(tasks, prepend=-1))].tolist()
     if name == "fuzzy_mnist":
         assert (
@@ -208,7 +199,7 @@ def test_permutations_are_shared_by_training_and_test_rows(tmp_path):
 
 def test_validation_rows_come_from_the_training_set_and_are_not_learned(numbered):
     stream = stream_of("split_mnist", numbered, validation=0.2)
-    learned, held = next(rows_of(stream)), stream.test.take(np.arange(len(stream.test.y)))
+    learned, held = rows_of(stream)[0], stream.test.take(np.arange(len(stream.test.y)))
     assert len(np.unique(np.concatenate([learned, held]), axis=0)) == len(learned) + len(held) == 1000
 
 
@@ -240,6 +231,7 @@ def test_mini_imagenets_few_shot_splits_are_joined(tmp_path):
 def test_the_packaged_digits_are_scikit_learns(tmp_path):
     digits = load_digits()
     x = np.round(digits.images * 255 / 16).astype(np.uint8)
-    expected = orders.hold_out(orders.Dataset(x, digits.target, x[:0], digits.target[:0]), 0.2)
+    is_held = np.random.default_rng(2025).random(len(x)) < 0.2
+    expected = x[~is_held], digits.target[~is_held], x[is_held], digits.target[is_held]
     for found, wanted in zip(image_sets.load("digits", tmp_path), expected, strict=True):
         np.testing.assert_array_equal(np.squeeze(found), wanted)

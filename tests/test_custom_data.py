@@ -2,17 +2,15 @@ import numpy as np
 import pytest
 from helpers import blobs
 from PIL import Image
-
-from oddl_jax import OddlError, get_config
-from oddl_jax.data import sources
+from streams import assert_refused, open_stream, rows_of
 
 X, Y = blobs(rows=20)
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 10, 3), "u1")
 
 
 def read(location, data_dir=None):
-    stream = sources.open_stream(get_config("custom", {"stream.path": str(location)}).stream, 0, data_dir)
-    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
+    stream = open_stream(path=str(location), data_dir=data_dir)
+    x, y = rows_of(stream)
     return x, [stream.schema.labels[number] for number in y] if stream.schema.labels else None, stream
 
 
@@ -59,8 +57,7 @@ def test_a_folder_of_images_of_mixed_sizes_and_modes(tmp_path):
         and labels == ["cat", "cat", "dog", "dog"]
     )
     (tmp_path / "dog/cut.png").write_bytes((tmp_path / "cat/2.PNG").read_bytes()[:60])
-    with pytest.raises(OddlError, match=r"cut\.png: not a readable image"):
-        read(tmp_path)
+    assert_refused(r"cut\.png: not a readable image", path=str(tmp_path))
 
 
 def test_a_prepared_tfds_set(tmp_path):
@@ -111,8 +108,7 @@ def test_a_prepared_tfds_set(tmp_path):
 )
 def test_bad_arrays_name_the_file_the_place_and_the_cause(arrays, message, tmp_path):
     np.savez(tmp_path / "d.npz", **arrays)
-    with pytest.raises(OddlError, match=f"d.npz.*{message}"):
-        read(tmp_path / "d.npz")
+    assert_refused(f"d.npz.*{message}", path=str(tmp_path / "d.npz"))
 
 
 @pytest.mark.parametrize("name", ["d.npz", "x_train.npy"])
@@ -120,8 +116,7 @@ def test_bad_arrays_name_the_file_the_place_and_the_cause(arrays, message, tmp_p
 def test_empty_and_truncated_files(name, kept, tmp_path):
     (np.savez if name == "d.npz" else np.save)(tmp_path / name, X)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:kept])
-    with pytest.raises(OddlError, match=f"{name}.*cut short"):
-        read(tmp_path / name)
+    assert_refused(f"{name}.*cut short", path=str(tmp_path / name))
 
 
 def test_values_on_no_pixel_scale_are_kept_exactly_as_vectors(tmp_path):

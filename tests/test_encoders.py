@@ -26,7 +26,6 @@ from oddl_jax import OddlError, OnlineClassifier, function_encoder, load_encoder
 from oddl_jax.encoders import cache, packing, text_model
 from oddl_jax.encoders import encoder as encoder_module
 from oddl_jax.encoders.choice import stored_choice
-from oddl_jax.encoders.pretrained import restore_encoder
 from oddl_jax.storage.migrations import upgrade_encoder
 
 WORDS = ["<s>", "<pad>", "</s>", "<unk>", "query", ":", "the", "card", "is", "lost", "my", "money", "late"]
@@ -111,6 +110,15 @@ def saved_bert(torch, transformers, tmp_path_factory):
 @pytest.fixture
 def bert(saved_bert, tmp_path):
     return shutil.copytree(saved_bert[0], tmp_path / "bert")
+
+
+def reopened(encoder):
+    """From its identity alone, as a stored run's is."""
+    return pickle.loads(pickle.dumps(encoder))
+
+
+def restore_encoder(stored):
+    return stored_choice(stored, None).open(stored["kind"])
 
 
 def noise(*shape, seed=0):
@@ -206,7 +214,7 @@ def test_an_image_can_be_encoded_with_its_margin(torch, transformers, tmp_path):
     image = Image.fromarray(noise(9, 12, 3))
     with torch.no_grad():
         expected = model(**processor([image], return_tensors="pt")).pooler_output
-    whole = restore_encoder(load_encoder(tmp_path, crop=False).identity, precision="float32")
+    whole = reopened(load_encoder(tmp_path, crop=False, precision="float32"))
     np.testing.assert_allclose(whole.encode([image]).features[:, :16], expected, atol=1e-4)
     with pytest.raises(OddlError, match="crop"):
         load_encoder(tmp_path).check(whole.identity)
@@ -385,7 +393,7 @@ def test_options_match_sentence_transformers(bert, option):
     else:
         write(bert / "tokenizer_config.json", do_lower_case=False, tokenizer_class="PreTrainedTokenizerFast")
     expected = sentence_transformers.SentenceTransformer(str(bert), device="cpu").encode(VARIED_TEXTS)
-    encoder = restore_encoder(load_encoder(bert).identity, precision="float32")
+    encoder = reopened(load_encoder(bert, precision="float32"))
     np.testing.assert_allclose(encoder.encode(VARIED_TEXTS).features, expected, atol=1e-5)
 
 

@@ -80,7 +80,7 @@ def test_the_sign_of_a_tiff_is_followed(tmp_path, dtype, values):
 def test_a_pixel_that_is_no_number_is_refused(tmp_path, value):
     Image.fromarray(np.where(LEVELS == 200, value, 0.5).astype("float32")).save(tmp_path / "a.tif")
     with pytest.raises(OddlError, match=r"a\.tif: some of its pixels are NaN or infinite"):
-        images.open_image(tmp_path / "a.tif")
+        pixels_encoder().encode([tmp_path / "a.tif"])
 
 
 def test_features_of_an_earlier_decoding_are_not_reused(tmp_path, monkeypatch):
@@ -133,14 +133,14 @@ def write_png(path, side, depth, rows=b""):
 def test_12_bit_colour_is_not_darkened_in_silence(tmp_path):
     write_png(tmp_path / "a.png", 2, 16, (b"\0" + struct.pack(">H", 4000) * 6) * 2)
     with pytest.warns(UserWarning, match="nearly black"):
-        images.open_image(tmp_path / "a.png")
+        pixels_encoder().encode([tmp_path / "a.png"])
 
 
 @pytest.mark.parametrize("side", [9435, 10_000, 60_000])
 def test_a_large_image_is_refused_from_its_header(tmp_path, side):
     write_png(tmp_path / "a.png", side, 8)
     with pytest.raises(OddlError, match=r"a\.png: this image is beyond the limit of 89,000,000 pixels"):
-        images.open_image(tmp_path / "a.png")
+        pixels_encoder().encode([tmp_path / "a.png"])
 
 
 @pytest.mark.slow

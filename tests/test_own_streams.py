@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from helpers import SMALL, blobs
 from PIL import Image
+from streams import assert_refused, open_stream, rows_of
 
 import oddl_jax
 from oddl_jax import OddlError, get_config
-from oddl_jax.data import sources
 
 ROWS = 120
 NAMES = np.array(["fox", "ant", "eel", "cat", "dog", "bee"])
@@ -37,18 +37,13 @@ def source(request, tmp_path_factory):
     return {"path": str(next(folder.glob("d.*"), folder))}
 
 
-def open_stream(data=None, seed=0, shuffled=False, **changes):
-    settings = get_config("custom", {f"stream.{key}": value for key, value in changes.items()}).stream
-    return sources.open_stream(settings, seed, None, shuffled=shuffled, data=data)
-
-
 def numbers_of(x):
     return x.reshape(len(x), -1)[:, 0].astype(int).tolist()
 
 
 def read(stream, offset=0):
     """The rows' numbers and labels, after checking that each row still has its own label."""
-    x, y = map(np.concatenate, zip(*stream.read(offset), strict=True))
+    x, y = rows_of(stream, offset)
     labels = [stream.schema.labels[number] for number in y]
     assert labels == [LABEL_OF[number] for number in numbers_of(x)] and len(y) == stream.length - offset
     return numbers_of(x), labels
@@ -98,7 +93,7 @@ def test_a_permuted_stream_shares_its_permutations_with_its_test_rows():
 
 def test_tasks_by_class_for_a_learner_that_is_given_no_labels():
     stream = open_stream((X, LABELS), order="split", classes_per_task=1, labelled=False)
-    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
+    x, y = rows_of(stream)
     assert [LABEL_OF[number] for number in numbers_of(x)] == sorted(LABELS) and not y.any()
     assert stream.spec.num_classes == 0
 
@@ -139,5 +134,4 @@ def test_every_task_is_evaluated_whatever_the_number_of_evaluations(tmp_path):
     ids=range(6),
 )
 def test_what_cannot_be_arranged_is_named(options, message):
-    with pytest.raises(OddlError, match=message):
-        open_stream(**options)
+    assert_refused(message, **options)

@@ -9,18 +9,13 @@ import pandas as pd
 import pytest
 from helpers import blobs, oddl, results
 from PIL import Image
+from streams import assert_refused, open_stream, rows_of
 
 import oddl_jax
-from oddl_jax import OddlError, OnlineClassifier, get_config
-from oddl_jax.data import sources
+from oddl_jax import OnlineClassifier, get_config
 from oddl_jax.experiment.run import Run
 
 PLACES = ["west", "east", "north"]
-
-
-def open_stream(data=None, seed=0, config="custom", data_dir=None, **changes):
-    settings = get_config(config, {f"stream.{key}": value for key, value in changes.items()}).stream
-    return sources.open_stream(settings, seed, data_dir, data=data)
 
 
 def numbered_rows(classes, each):
@@ -32,7 +27,7 @@ def numbered_rows(classes, each):
 
 def by_task(stream):
     """The rows' first values, and their labels, in each task."""
-    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
+    x, y = rows_of(stream)
     columns = x.reshape(len(x), -1)[:, 0].astype(int), np.array(stream.schema.labels)[y]
     return [[part.tolist() for part in np.split(column, stream.task_ends[:-1])] for column in columns]
 
@@ -72,8 +67,7 @@ def test_a_large_first_task_on_a_benchmark(tmp_path):
     tasks = [{4, 2, 7, 6, 0}, {3, 5}, {8, 9}, {1}]
     assert classes_by_task(stream) == tasks
     assert all(label in tasks[task] for label, task in zip(stream.test.y, stream.test.groups, strict=True))
-    with pytest.raises(OddlError, match="10 classes"):
-        open_stream(**options, first_task_classes=11)
+    assert_refused("10 classes", **options, first_task_classes=11)
 
 
 @pytest.mark.parametrize(("disjoint", "blurry"), [(0.5, 0.1), (0.3, 0.5), (0.0, 1.0), (1.0, 0.5), (0.5, 0.0)])
@@ -169,8 +163,7 @@ def test_benchmarks_as_domains_share_their_classes(tmp_path):
     assert [set(task) for task in by_task(stream)[0]] == [{200}, {10}] * 2
     assert stream.schema.labels == [0, 1, 2] and stream.test.y.tolist() == [*y, *y]
     assert stream.test.domain_names == ("light", "dark") and stream.test.groups.tolist() == [0] * 12 + [1] * 12
-    with pytest.raises(OddlError, match="several data sets"):
-        open_stream(**options, dataset="dark")
+    assert_refused("several data sets", **options, dataset="dark")
 
 
 def test_the_domain_column_is_scored_by_and_never_a_feature(tmp_path):
@@ -216,15 +209,13 @@ def test_the_domain_column_is_scored_by_and_never_a_feature(tmp_path):
 )
 def test_missing_domains_are_named(places, options, message, tmp_path):
     domain_table().assign(place=places).to_csv(tmp_path / "d.csv", index=False)
-    with pytest.raises(OddlError, match=message):
-        open_stream(path=str(tmp_path / "d.csv"), order="domains", **options)
+    assert_refused(message, path=str(tmp_path / "d.csv"), order="domains", **options)
 
 
 def test_splits_inside_domain_folders_are_not_taken_for_classes(tmp_path):
     (tmp_path / "west/train/cat").mkdir(parents=True)
     Image.new("L", (4, 4)).save(tmp_path / "west/train/cat/1.png")
-    with pytest.raises(OddlError, match="split must come before"):
-        open_stream(path=str(tmp_path), order="domains")
+    assert_refused("split must come before", path=str(tmp_path), order="domains")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Published models against `transformers`. They are downloaded, so these run only with ODDL_REAL_MODELS=1."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from sklearn.datasets import load_sample_images
 
 from oddl_jax import load_encoder
 from oddl_jax.encoders.choice import DEFAULTS
-from oddl_jax.encoders.pretrained import restore_encoder
 
 pytestmark = pytest.mark.skipif(os.environ.get("ODDL_REAL_MODELS") != "1", reason="needs ODDL_REAL_MODELS=1")
 
@@ -46,9 +46,9 @@ def test_the_stand_ins_have_the_files_of_the_defaults(kind):
 
 
 def test_the_default_text_encoder_keeps_its_identity():
-    identity = load_encoder(DEFAULTS["text"], "1110a243fdf4706b3f48f1d95db1a4f5529b4d41").identity
-    assert identity["settings"] == "32feb848310e75afa0cee8810e2b4bd183ab4c664f10e6657eec6b2ddea61b03"
-    assert restore_encoder(identity).identity == identity
+    encoder = load_encoder(DEFAULTS["text"], "1110a243fdf4706b3f48f1d95db1a4f5529b4d41")
+    assert encoder.identity["settings"] == "32feb848310e75afa0cee8810e2b4bd183ab4c664f10e6657eec6b2ddea61b03"
+    assert pickle.loads(pickle.dumps(encoder)).identity == encoder.identity
 
 
 @pytest.mark.parametrize("name", TEXT_MODELS)

@@ -1,4 +1,5 @@
 import bz2
+import dataclasses
 import gzip
 import hashlib
 import io
@@ -9,13 +10,10 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import oddl
+from streams import assert_refused, open_stream, rows_of
 
-from oddl_jax import OddlError
-from oddl_jax.cli.inspection import inspect
-from oddl_jax.data import sources
-from oddl_jax.data.preprocessing.labels import Vocabulary
-from oddl_jax.data.stream import Schema
-from oddl_jax.settings.config import StreamSettings
+from oddl_jax import OddlError, OnlineClassifier
 
 pytestmark = pytest.mark.core
 CLEAN = """id,when,price,size,colour,outcome
@@ -104,17 +102,17 @@ SAME_AS_CLEAN = {
 }
 
 
-def settings(path, **changes):
-    return StreamSettings(**{"order": "drift", "path": str(path), "target": "outcome"} | changes)
-
-
 def stream_of(path, schema=None, **changes):
-    return sources.open_stream(settings(path, **changes), 0, path.parent, schema)
+    return open_stream(schema=schema, **{"config": "drift", "path": str(path), "target": "outcome"} | changes)
+
+
+def refuses(message, path, **changes):
+    assert_refused(message, **{"config": "drift", "path": str(path), "target": "outcome"} | changes)
 
 
 def read(path, schema=None, **changes):
     stream = stream_of(path, schema, **changes)
-    x, y = map(np.concatenate, zip(*stream.read(0), strict=True))
+    x, y = rows_of(stream)
     return x, [stream.schema.labels[number] if number >= 0 else None for number in y], stream
 
 
@@ -152,8 +150,7 @@ def test_files_as_people_save_them_give_the_clean_result(name, tmp_path):
     ids=range(14),
 )
 def test_bad_tables_name_the_file_the_place_and_the_cause(content, message, tmp_path):
-    with pytest.raises(OddlError, match=f"t.csv.*{message}"):
-        read(written(tmp_path, content))
+    refuses(f"t.csv.*{message}", written(tmp_path, content))
 
 
 @pytest.mark.parametrize(
@@ -166,8 +163,7 @@ def test_bad_tables_name_the_file_the_place_and_the_cause(content, message, tmp_
     ids=range(5),
 )
 def test_truncated_files(name, content, tmp_path):
-    with pytest.raises(OddlError, match=f"{name}.*cut short"):
-        read(written(tmp_path, content, name))
+    refuses(f"{name}.*cut short", written(tmp_path, content, name))
 
 
 def test_an_ambiguous_decimal_mark_can_be_stated(tmp_path):
@@ -212,12 +208,10 @@ def test_settings_say_how_a_file_is_written(tmp_path):
     assert read(written(tmp_path, accented.encode("cp1252")), encoding="cp1252")[1] == ["sí", "no", "sí"]
     bare = written(tmp_path, "1,5;7;a\n2,5;8;b\n")
     assert read(bare, header=False, target="3")[0].tolist() == [[1.5, 7], [2.5, 8]]
-    with pytest.raises(OddlError, match=r"stream\.header=false"):
-        read(written(tmp_path, "1.5,7,a\n2.5,8,b\n"))
+    refuses(r"stream\.header=false", written(tmp_path, "1.5,7,a\n2.5,8,b\n"))
     months = written(tmp_path, workbook(may=FRAME, june=FRAME[:2]), "t.xlsx")
     assert read(months, sheet="June")[1] == ["yes", "no"]
-    with pytest.raises(OddlError, match=r"'may', 'june'.*stream\.sheet"):
-        read(months)
+    refuses(r"'may', 'june'.*stream\.sheet", months)
 
 
 def test_without_labels_a_saved_index_does_not_hide_the_header(tmp_path):
@@ -233,8 +227,7 @@ def test_day_and_month_are_settled_by_any_row_or_the_setting_and_never_guessed(t
     friday = day(4, 4)[2:]
     np.testing.assert_allclose(read(written(tmp_path, early + "13/01/2024,b\n"))[0][0, 2:], friday, atol=1e-6)
     np.testing.assert_allclose(read(written(tmp_path, early), date_order="day_first")[0][0, 2:], friday, atol=1e-6)
-    with pytest.raises(OddlError, match=r"line 2, column 'when'.*stream\.date_order"):
-        read(written(tmp_path, early))
+    refuses(r"line 2, column 'when'.*stream\.date_order", written(tmp_path, early))
 
 
 RANDOM = np.random.default_rng(0)
@@ -277,8 +270,7 @@ def test_guesses_rest_on_values_and_can_be_overruled(tmp_path):
         "note": "unused",
     }
     assert chosen.items() >= expected.items()
-    with pytest.raises(OddlError, match="in both"):
-        stream_of(path, numeric="area", text="area")
+    refuses("in both", path, numeric="area", text="area")
 
 
 def test_parquet_keeps_the_types_of_a_frame(tmp_path):
@@ -373,28 +365,43 @@ def test_a_format_1_schema_keeps_its_encoding(tmp_path):
             "spelling": {"keeps_point": False},
         },
     ]
-    schema = Schema(["True", "False"], [17], columns=columns, target="outcome")
+    schema = stream_of(written(tmp_path, CLEAN)).schema
+    schema = dataclasses.replace(schema, labels=["True", "False"], shape=[17], columns=columns)
     rows = "site,size,outcome\nB,1,true\nNA,2,FALSE\nStraße,3,True\nzeta,4,True\n"
     x, labels, stream = read(written(tmp_path, rows), schema)
     bits = np.unpackbits(np.frombuffer(hashlib.sha256(b"zeta").digest(), np.uint8))[:16]
     np.testing.assert_array_equal(x[:, 1:], [ONE_HOT[1], 0 * ONE_HOT[0], ONE_HOT[15], bits / 2 - 0.25])
     assert labels == ["True", "False", "True", "True"] and stream.schema.columns[1]["values"][-1] == "straße"
-    assert Vocabulary(schema.labels).encode([False, None, pd.NA, np.nan], "y").tolist() == [1, -1, -1, -1]
 
 
-def test_inspect_says_what_each_column_becomes_and_why(tmp_path):
+def test_a_boolean_finds_the_class_that_is_written_like_it_and_a_null_is_no_class():
+    x = np.eye(5)
+    model = OnlineClassifier("ridge", settings={"gate.filters": 8}).fit(x[[0, 1] * 5], ["True", "False"] * 5).model_
+    model = model.learn(x[[2, 3, 3, 4] * 5], [False, None, pd.NA, np.nan] * 5)
+    assert sorted(model.labels) == ["False", "True"] and model.predict(x[:3]).tolist() == ["True", "False", "False"]
+
+
+def test_inspect_says_what_each_column_becomes_and_why(tmp_path, capsys):
+    def inspect(path, *flags):
+        assert oddl("inspect", f"--data={path}", *flags) == 0
+        return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
     path = written(tmp_path, CLEAN + "13,2024-01-08,1,1,red,\n")
-    lines = [" ".join(line.split()) for line in inspect(settings(path)).splitlines()]
+    lines = inspect(path, "--target=outcome")
     assert lines[0].endswith("4 rows, 24 features")
     assert lines[1] == "label 'outcome': 2 classes ('yes', 'no'), 1 rows without one"
     assert "id left out it is named like an id, and its whole numbers never repeat 7, 9, 12" in lines
     assert "colour category 16 its values are words or codes red, blue, red" in lines
     assert "stream.categorical" in lines[-1]
-    assert "no label column" in inspect(settings(path, target=""))
-    schema = stream_of(path).schema
-    later = written(tmp_path, "Size,new\n1,2\n")
-    with pytest.raises(OddlError, match="needs 'colour', 'price', 'when'"):
-        inspect(settings(later, target=""), schema)
-    with pytest.warns(UserWarning):
-        text = " ".join(inspect(settings(later, target="", ignore="colour,price,when"), schema).split())
+    assert "no label column" in inspect(path)
+
+    workdir = f"--workdir={tmp_path / 'run'}"
+    assert oddl("train", f"--data={path}", "--target=outcome", "--method=ridge", "--set=gate.filters=8", workdir) == 0
+    later = written(tmp_path, "Size,new\n1,2\n", "later.csv")
+    assert oddl("inspect", f"--data={later}", workdir) == 1
+    assert "needs 'colour', 'price', 'when'" in capsys.readouterr().err
+    assert oddl("inspect", f"--data={later}", workdir, "--set=stream.ignore=colour,price,when") == 0
+    printed = capsys.readouterr()
+    text = " ".join(printed.out.split())
+    assert "'price', which is now read as missing" in printed.err
     assert "Size number 1" in text and "new left out" in text and "price missing 1" in text

@@ -6,15 +6,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from streams import assert_refused, open_stream
 from test_table_sources import WRITERS
-from test_tables import kinds, read, stream_of, written
+from test_tables import kinds, read, refuses, stream_of, written
 
 import oddl_jax
 from oddl_jax import OddlError
-from oddl_jax.data import sources
 from oddl_jax.data.preprocessing import layout, preprocessor
 from oddl_jax.data.streams import table_streams
-from oddl_jax.settings.config import StreamSettings
 
 pytestmark = pytest.mark.core
 
@@ -41,8 +40,7 @@ def test_ambiguous_dates_need_a_setting_or_a_stored_order(suffix, tmp_path):
 
 
 def test_a_column_has_one_order_of_day_and_month(tmp_path):
-    with pytest.raises(OddlError, match=r"line 3.*is not day_first"):
-        stream_of(saved(tmp_path, dated("13/02/2024", "02/13/2024")))
+    refuses(r"line 3.*is not day_first", saved(tmp_path, dated("13/02/2024", "02/13/2024")))
     x = read(saved(tmp_path, dated("02.01.2024", "2024-02-01", "02.13.2024")))[0]
     np.testing.assert_array_equal(x[0], x[1])
 
@@ -56,8 +54,7 @@ def test_a_later_file_needs_every_column(suffix, tmp_path):
     message = r"Is 'income' now called 'income_eur'.*stream\.ignore=income"
     with pytest.raises(OddlError, match=message):
         stream_of(later, schema)
-    with pytest.raises(OddlError, match=message):
-        stream_of(path, order="file", test_path=str(later))
+    refuses(message, path, config="custom", test_path=str(later))
     with pytest.warns(UserWarning):
         assert np.isnan(read(later, schema, ignore="income")[0][:, 0]).all()
 
@@ -83,16 +80,13 @@ def notes(changes, rows=1000):
 )
 def test_a_stray_quote_is_named_by_the_line_where_it_opens(changes, rows, line, ending, tmp_path):
     path = written(tmp_path, notes(changes, rows).replace("\n", ending))
-    with pytest.raises(OddlError, match=rf"line {line}: a quote opens.*stream\.quotes=none"):
-        stream_of(path)
+    refuses(rf"line {line}: a quote opens.*stream\.quotes=none", path)
     assert stream_of(path, quotes="none").length == rows
 
 
 def test_a_stray_quote_in_the_last_column_or_after_a_real_text(tmp_path):
-    with pytest.raises(OddlError, match=r"line 3: .*never closes"):
-        stream_of(written(tmp_path, 'outcome,note\nx,plain\ny,"big'))
-    with pytest.raises(OddlError, match=r"line 3: .*never closes"):
-        stream_of(written(tmp_path, 'outcome,a,b\nx,"one\ntwo","big\ny,c,d\n'))
+    refuses(r"line 3: .*never closes", written(tmp_path, 'outcome,note\nx,plain\ny,"big'))
+    refuses(r"line 3: .*never closes", written(tmp_path, 'outcome,a,b\nx,"one\ntwo","big\ny,c,d\n'))
 
 
 def test_text_of_several_lines_is_read(tmp_path):
@@ -135,13 +129,11 @@ def test_a_quantity_is_no_set_of_classes(quantity, signal, tmp_path):
     x = np.random.default_rng(0).normal(size=(1500, 4))
     y = quantity(signal * x[:, 0] + (1 - signal**2) ** 0.5 * x[:, 3]).astype(int)
     path = saved(tmp_path, features_of(x[:, :3], y))
-    with pytest.raises(OddlError, match=r"'outcome'.*stream\.task=regression.*stream\.categorical=outcome"):
-        stream_of(path)
+    refuses(r"'outcome'.*stream\.task=regression.*stream\.categorical=outcome", path)
     schema = stream_of(path, categorical="outcome").schema
     assert stream_of(saved(tmp_path, features_of(x[1:, :3], y[1:])), schema).schema.labels == schema.labels
-    with pytest.raises(OddlError, match=r"stream\.categorical=y"):
-        sources.open_stream(StreamSettings(order="file"), 0, tmp_path, data=(x[:, :3], y))
-    assert sources.open_stream(StreamSettings(order="file", categorical="y"), 0, tmp_path, data=(x, y)).schema.labels
+    assert_refused(r"stream\.categorical=y", (x[:, :3], y))
+    assert open_stream((x, y), categorical="y").schema.labels
 
 
 @pytest.mark.parametrize(("signal", "tail"), [(1, 0), (1, 1.3), (0, 0), (0, 0.8)])
@@ -166,7 +158,7 @@ def test_a_table_sorted_by_its_towns_gives_each_a_feature(suffix, tmp_path):
 
 def test_rare_categories_in_a_frame_are_counted():
     frame = pd.DataFrame({"town": ["capital"] * 100_000 + [f"t{town}" for town in range(99)]})
-    assert preprocessor.infer_schema(frame, StreamSettings(), None).shape == [256]
+    assert preprocessor.infer_schema(frame, oddl_jax.get_config("custom").stream, None).shape == [256]
 
 
 def test_columns_and_labels_are_judged_by_every_row(tmp_path):
@@ -185,8 +177,7 @@ def test_columns_and_labels_are_judged_by_every_row(tmp_path):
     assert kinds(stream) == categories | {"note": "text", "price": "number", "n": "unused"}
     assert stream.schema.labels == ["7", "007", "other"]
     rows = "".join(f"{row * 7};x\n" for row in range(30_000))
-    with pytest.raises(OddlError, match=r"line 30002.*stream\.decimal"):
-        stream_of(written(tmp_path, f"a;outcome\n{rows}1.234;x\n"))
+    refuses(r"line 30002.*stream\.decimal", written(tmp_path, f"a;outcome\n{rows}1.234;x\n"))
 
 
 def test_a_run_resumes_with_the_guesses_that_it_began_with(tmp_path, monkeypatch):
@@ -205,8 +196,7 @@ def test_a_run_resumes_with_the_guesses_that_it_began_with(tmp_path, monkeypatch
 
 
 def test_labels_or_a_header_are_not_lost(tmp_path):
-    with pytest.raises(OddlError, match=r"stream\.header=false"):
-        stream_of(written(tmp_path, "1.5,7\n2.5,8\n"), labelled=False, target="")
+    refuses(r"stream\.header=false", written(tmp_path, "1.5,7\n2.5,8\n"), labelled=False, target="")
     arrays = {"x_train": np.eye(2), "labels": np.arange(2)}
-    with pytest.warns(UserWarning), pytest.raises(OddlError, match="Name them y_train"):
-        sources.open_stream(StreamSettings(order="file"), 0, tmp_path, data=arrays)
+    with pytest.warns(UserWarning):
+        assert_refused("Name them y_train", arrays)
