@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import json
 import os
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from oddl_jax import terminal
 from oddl_jax.errors import OddlError
+from oddl_jax.files import tables_of
 
-FORMATS = tomllib.loads(Path(__file__).with_name("formats.toml").read_text("utf-8"))
+FORMATS = tables_of(__file__)
 WEIGHTS_FILES = ["model.safetensors", "model-*-of-*.safetensors"]
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import time
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ import filelock
 
 from oddl_jax import terminal
 from oddl_jax.errors import OddlError
-from oddl_jax.files import cache_home
+from oddl_jax.files import cache_home, tables_of
 
 CONNECT_SECONDS = 5
 SILENT_SECONDS = 30
@@ -41,7 +40,7 @@ class Download(NamedTuple):
 
 def published(kind: str) -> dict[str, list[Download]]:
     """The files of each data set under this heading of downloads.toml."""
-    sets = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))[kind]
+    sets = tables_of(__file__)[kind]
     return {name: [Download(tuple(each["sources"]), **file) for file in each["files"]] for name, each in sets.items()}
 
 
