@@ -48,7 +48,7 @@ class AdapterMixture(Mixture):
 
     def settle(self, live: MixtureState, verdict: Verdict) -> tuple[MixtureState, Notes]:
         waiting = int(live.memory.offered)
-        own_rows = min(int(verdict.start), waiting) if verdict.expand else waiting - self.window
+        own_rows = min(int(np.asarray(verdict.start)), waiting) if verdict.expand else waiting - self.window
         return self._learn(live, own_rows)
 
     def frozen(self, live: MixtureState) -> FrozenExpert:
