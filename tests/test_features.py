@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import stand_ins
+import tiny_bert
 from helpers import SMALL, SMALL_FLAGS, oddl, results
 from PIL import Image
 from sklearn.metrics import roc_auc_score
@@ -47,16 +48,8 @@ def bert(tmp_path_factory):
         tensors[f"{name}.weight"] = np.ones(WIDTH) if "Norm" in name else rng.normal(0, 0.02, (WIDTH, WIDTH))
         tensors[f"{name}.bias"] = np.zeros(WIDTH)
     safetensors.numpy.save_file({k: v.astype("f4") for k, v in tensors.items()}, folder / "model.safetensors")
-    tokenizer = {
-        "version": "1.0",
-        "added_tokens": [],
-        "normalizer": stand_ins.NORMALIZER,
-        "pre_tokenizer": {"type": "Whitespace"},
-        "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 2], "cls": ["[CLS]", 1]},
-        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
-    }
     (folder / "config.json").write_text(json.dumps(config))
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    tiny_bert.write_tokenizer(folder, WORDS)
     stand_ins.complete_text_model(folder, WORDS, cls="[CLS]", sep="[SEP]", unk="[UNK]", pad="[UNK]")
     return folder
 

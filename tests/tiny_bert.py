@@ -40,14 +40,14 @@ def write(folder):
     return folder
 
 
-def write_tokenizer(folder):
+def write_tokenizer(folder, words=WORDS):
     tokenizer = {
         "version": "1.0",
         "added_tokens": [],
         "normalizer": stand_ins.NORMALIZER,
         "pre_tokenizer": {"type": "Whitespace"},
         "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 2], "cls": ["[CLS]", 1]},
-        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(WORDS)}, "unk_token": "[UNK]"},
+        "model": {"type": "WordLevel", "vocab": {word: i for i, word in enumerate(words)}, "unk_token": "[UNK]"},
     }
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
