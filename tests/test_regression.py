@@ -6,7 +6,7 @@ from scipy import stats
 
 import oddl_jax
 from oddl_jax import DriftClassifier, DriftRegressor, OddlError, parts
-from oddl_jax.methods.mdl_mixture import kalman
+from oddl_jax.kernels import kalman
 from oddl_jax.methods.mdl_mixture.number_mixing import student_bits
 from oddl_jax.metrics.prequential_scores import regression_metrics
 from oddl_jax.model.trainer import Trainer

@@ -42,6 +42,8 @@ class DriftClassifier(StreamEstimator, Classifier):
       'busy'
     """
 
+    _multiclass = True  # river's tag
+
     def __init__(
         self,
         method: str = "mdl_mixture",
@@ -60,10 +62,6 @@ class DriftClassifier(StreamEstimator, Classifier):
     def __getstate__(self) -> dict[str, Any]:
         with lock_of(self):
             return super().__getstate__() | {"_recent": RecentProbabilities(self._recent.in_order)}
-
-    @property
-    def _multiclass(self) -> bool:
-        return True
 
     def predict_proba_one(self, x: Row) -> dict[Any, float]:
         """Predicts the class probabilities of one row.

@@ -1,7 +1,5 @@
 """Finding the settings that a user has changed and that cannot affect the run."""
 
-from collections.abc import Iterator
-
 from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import warn
@@ -10,73 +8,65 @@ from oddl_jax.settings.registry import CLASS_WEIGHT, METHODS, SHARED_SETTINGS
 
 _TASKS = "classes_per_task visits shuffle_classes renumber_classes imbalance permutations"
 _TABLE = "target domain ignore numeric text dates date_order header quotes encoding sheet decimal"
-Finding = tuple[list[str], str]  # keys, and why they have no effect
+_SCORING = "test_path run.evaluations run.evaluation_rows run.auc_every run.diagnostics"
+_NOT_A_TABLE = "on data that is not a table"
+# Whether it holds, the keys that then have no effect, and why. The first rule that names a key gives the reason.
+Rule = tuple[bool, list[str], str]
 
 
 def warn_of_ineffective_settings(config: Config, spec: Spec, learner: Learner, *, is_table: bool) -> None:
-    findings = [*_by_method(config, spec, learner), *_by_stream(config, spec, is_table)]
+    rules = _by_method(config, spec, learner) + _by_stream(config, spec, is_table)
     for key in sorted(config.changed):
-        reason = next((reason for keys, reason in findings if key in keys), None)
-        if reason:
-            warn(f"{key} has no effect {reason}")
+        if reasons := [reason for holds, keys, reason in rules if holds and key in keys]:
+            warn(f"{key} has no effect {reasons[0]}")
 
 
-def _keys(section: str, names: str) -> list[str]:
-    return [f"{section}.{name}" for name in names.split()]
-
-
-def _by_method(config: Config, spec: Spec, learner: Learner) -> Iterator[Finding]:
+def _by_method(config: Config, spec: Spec, learner: Learner) -> list[Rule]:
     method = METHODS[config.method]
-    reason = f"on the method {config.method}"
-    yield [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], reason
-    if method.uses and not method.reads(CLASS_WEIGHT):
-        yield [CLASS_WEIGHT], f"{reason}, which keeps the rule of its paper"
-    if not spec.num_classes:
-        yield [CLASS_WEIGHT], "without classes"
+    on_method = f"on the method {config.method}"
     shared = [key for key in config.changed if key.partition(".")[0] in SHARED_SETTINGS]
-    yield [key for key in shared if not method.reads(key)], reason
-    if method.built_in:  # a user's factory may give a shared setting a meaning of its own
-        for names, reason in learner.unused:
-            yield [key for key in config.changed if {key, key.partition(".")[0]} & set(names.split())], reason
+    keeps_its_rule = bool(method.uses) and not method.reads(CLASS_WEIGHT)
+    rules = [
+        (True, [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], on_method),
+        (keeps_its_rule, [CLASS_WEIGHT], f"{on_method}, which keeps the rule of its paper"),
+        (not spec.num_classes, [CLASS_WEIGHT], "without classes"),
+        (True, [key for key in shared if not method.reads(key)], on_method),
+    ]
+    for names, reason in learner.unused:
+        keys = [key for key in config.changed if {key, key.partition(".")[0]} & set(names.split())]
+        rules.append((method.built_in, keys, reason))  # a user's factory may give a shared setting a meaning of its own
+    return rules
 
 
-def _by_stream(config: Config, spec: Spec, is_table: bool) -> Iterator[Finding]:
-    order = config.stream.order
-    if order in ("file", "drift"):
-        yield _keys("stream", _TASKS), f"when stream.order is {order}"
-    if config.stream.is_prequential:
-        scoring = ["stream.test_path", *_keys("run", "evaluations evaluation_rows auc_every diagnostics")]
-        yield scoring, "on a drift stream, where every row is scored"
-    else:
-        yield ["stream.label_delay"], "unless the stream is scored test-then-train, as with --config=drift"
-    if config.stream.validation:
-        yield ["stream.test_path"], "with stream.validation, which takes the test rows' place"
-    if not config.stream.encoder or is_table:
-        yield ["stream.encoder_crop"], "without an encoder of images"
+def _by_stream(config: Config, spec: Spec, is_table: bool) -> list[Rule]:
+    """A name without a section is one of `stream`."""
+    stream = config.stream
+    order = stream.order
+    in_this_order = f"when stream.order is {order}"
     trained_kind = spec.encoder and spec.encoder.kind
-    if trained_kind != "text":
-        yield ["stream.encoder_tokens"], "unless the method trains through an encoder of texts"
-    if trained_kind != "image":
-        yield ["stream.encoder_side"], "unless the method trains through an encoder of images"
-    if spec.is_image:
-        yield ["gate.features", "gate.rescale", "expert.rescale"], "on images"
-    if order == "permuted":
-        yield _keys("stream", "classes_per_task shuffle_classes"), "when stream.order is permuted"
-    else:
-        yield ["stream.permutations"], "unless stream.order is permuted"
-    if order != "si_blurry":
-        yield _keys("stream", "blurry_tasks disjoint_ratio blurry_ratio"), "unless stream.order is si_blurry"
-    if order in ("si_blurry", "domains"):
-        yield _keys("stream", "classes_per_task first_task_classes shuffle_classes"), f"when stream.order is {order}"
-    if not config.stream.groups_classes:
-        yield _keys("stream", "first_task_classes class_order_seed"), f"when stream.order is {order}"
-    elif config.stream.has_class_order_seed:
-        yield ["stream.shuffle_classes"], "with stream.class_order_seed, which draws the order instead"
-    if not is_table:
-        yield _keys("stream", _TABLE), "on data that is not a table"
-        if config.stream.categorical not in ("y", "y_train"):  # those name an array's labels
-            yield ["stream.categorical"], "on data that is not a table"
-    if not spec.is_image:
-        yield ["stream.image_size", "gate.mirror", "expert.augment", "expert.mirror"], "on rows that are not images"
-    if spec.is_labelled:
-        yield ["run.likelihood_samples"], "on a stream with labels, which is scored by accuracy"
+    is_drift = stream.is_prequential
+    has_drawn_order = stream.groups_classes and stream.has_class_order_seed
+    rules = [
+        (order in ("file", "drift"), _TASKS, in_this_order),
+        (is_drift, _SCORING, "on a drift stream, where every row is scored"),
+        (not is_drift, "label_delay", "unless the stream is scored test-then-train, as with --config=drift"),
+        (bool(stream.validation), "test_path", "with stream.validation, which takes the test rows' place"),
+        (not stream.encoder or is_table, "encoder_crop", "without an encoder of images"),
+        (trained_kind != "text", "encoder_tokens", "unless the method trains through an encoder of texts"),
+        (trained_kind != "image", "encoder_side", "unless the method trains through an encoder of images"),
+        (spec.is_image, "gate.features gate.rescale expert.rescale", "on images"),
+        (order == "permuted", "classes_per_task shuffle_classes", in_this_order),
+        (order != "permuted", "permutations", "unless stream.order is permuted"),
+        (order != "si_blurry", "blurry_tasks disjoint_ratio blurry_ratio", "unless stream.order is si_blurry"),
+        (order in ("si_blurry", "domains"), "classes_per_task first_task_classes shuffle_classes", in_this_order),
+        (not stream.groups_classes, "first_task_classes class_order_seed", in_this_order),
+        (has_drawn_order, "shuffle_classes", "with stream.class_order_seed, which draws the order instead"),
+        (not is_table, _TABLE, _NOT_A_TABLE),
+        (not is_table and stream.categorical not in ("y", "y_train"), "categorical", _NOT_A_TABLE),  # an array's labels
+        (not spec.is_image, "image_size gate.mirror expert.augment expert.mirror", "on rows that are not images"),
+        (spec.is_labelled, "run.likelihood_samples", "on a stream with labels, which is scored by accuracy"),
+    ]
+    return [
+        (holds, [name if "." in name else f"stream.{name}" for name in names.split()], reason)
+        for holds, names, reason in rules
+    ]

@@ -155,14 +155,14 @@ class Model(Pipeline):
         return self.forget_rows(rows, labels, target.labels, counts)
 
     def predict(self, x: Any) -> np.ndarray:
-        """Predicts labels.
+        """Predicts labels. It needs a model that was trained with them.
 
         Args:
           x: N rows, of the kind that the model was trained on.
 
         Returns:
           (N,) the most probable labels, or those that the config's `decision` picks, or in regression the predicted
-            numbers. A model trained without labels gives the index of the expert with the highest ELBO.
+            numbers.
         """
         refuse_tracers(x, "predict", "predict_proba(x).argmax(1), which numbers `labels`")
         return self.answers(x, Decision.of(self.config.decision, self.labels, may_come_later=True))

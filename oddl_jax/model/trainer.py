@@ -167,22 +167,19 @@ class Trainer:
             if info.signal:
                 self.state, _ = loop.grow(self.learner, self.state)
 
-    def settle(self) -> None:
-        """Learns the waiting rows as a short batch."""
+    def settle(self, may_grow: bool = True) -> Progress | None:
+        """Learns any waiting rows as a short batch."""
         x, y = self.waiting
         self.waiting = no_rows(self.spec)
-        if len(y):
-            self.make_room(y)
-            collections.deque(self._learn_chunk(x, y), maxlen=0)
+        self.make_room(y)
+        return next(self._learn_chunk(x, y, may_grow)) if len(y) else None
 
     def flushed(self) -> tuple["Trainer", Progress | None]:
         """This trainer, or if rows are waiting a copy that has learned them as a short batch."""
-        x, y = self.waiting
-        if not len(y):
+        if not len(self.waiting.y):
             return self, None
-        copy = dataclasses.replace(self.copy(), waiting=no_rows(self.spec))
-        copy.make_room(y)
-        return copy, next(copy._learn_chunk(x, y, may_grow=False))
+        copy = self.copy()
+        return copy, copy.settle(may_grow=False)
 
     def with_every_label(self) -> "Trainer":
         """This trainer, or if labels are delayed a copy that has learned them all, and delays no more."""

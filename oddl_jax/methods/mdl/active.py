@@ -42,15 +42,6 @@ class ActiveState(NamedTuple, Generic[Model]):
     reach: Array
 
 
-class CodeLengths(NamedTuple):
-    """Of a batch, under a model that has adapted to its inputs."""
-
-    input_bits: Array
-    label_bits: Array
-    prediction: Array
-    probabilities: Array
-
-
 def move_bits(distance: Array) -> Array:
     """Eq. 14."""
     return jnp.log2(1.0 + distance)
@@ -93,23 +84,22 @@ def active(family: Family[Model], settings: MdlSettings) -> Learner:
         stored, slot = optax.tree.where(has_drifted, inserted, replaced)
         return working_on(stored, slot, live.reach)._replace(lead=live.lead.at[slot].set(0))
 
-    def code_lengths(model: Model, batch: Batch) -> CodeLengths:
+    def code_lengths(model: Model, batch: Batch) -> tuple[Array, Array]:
+        """Of a batch's inputs and of its labels, once the model has adapted to the inputs."""
         adapted = family.adapt(model, batch.x, batch.mask)
-        input_bits = family.input_bits(adapted, batch.x, batch.mask)
-        label_bits = family.label_bits(adapted, batch)
-        probabilities = family.probabilities(adapted, batch.x)
-        return CodeLengths(input_bits, label_bits, family.predict(adapted, batch.x), probabilities)
+        return family.input_bits(adapted, batch.x, batch.mask), family.label_bits(adapted, batch)
 
-    def weigh_evidence(live: ActiveState[Model], own: CodeLengths, batch: Batch, distance: Array) -> ActiveState[Model]:
+    def weigh_evidence(live: ActiveState[Model], batch: Batch, distance: Array) -> ActiveState[Model]:
         stored = live.stored
         slot = live.current
         rows = batch.mask.sum()
-        others = jax.vmap(code_lengths, (0, None))(stored.models, batch)
-        input_advantage = jnp.clip(own.input_bits - others.input_bits, -INPUT_BITS * rows, INPUT_BITS * rows)
-        advantage = own.label_bits - others.label_bits + input_advantage
+        own_input_bits, own_label_bits = code_lengths(live.working, batch)
+        input_bits, label_bits = jax.vmap(code_lengths, (0, None))(stored.models, batch)
+        input_advantage = jnp.clip(own_input_bits - input_bits, -INPUT_BITS * rows, INPUT_BITS * rows)
+        advantage = own_label_bits - label_bits + input_advantage
         is_reachable = (stored.place >= 0) & (distance <= live.reach)
         gain = jnp.maximum(live.gain - advantage[slot], 0)
-        original_bits = others.label_bits[slot]
+        original_bits = label_bits[slot]
         usual_bits = rows * stored.bits[slot] / jnp.maximum(stored.rows[slot], 1)
         return live._replace(
             stored=stored._replace(rows=stored.rows.at[slot].add(rows), bits=stored.bits.at[slot].add(original_bits)),
@@ -120,13 +110,9 @@ def active(family: Family[Model], settings: MdlSettings) -> Learner:
         )
 
     def step(live: ActiveState[Model], batch: Batch) -> tuple[ActiveState[Model], Info]:
-        own = code_lengths(live.working, batch)
-        bits_per_row = (own.input_bits + own.label_bits) / batch.mask.sum()
-        trace = jnp.stack([bits_per_row, live.stored.name[live.current]])
-        info = Info(jnp.bool(False), {"loss": bits_per_row}, own.prediction, trace, own.probabilities)
-
+        info = family.info(family.adapt(live.working, batch.x, batch.mask), batch, live.stored.name[live.current])
         distance = jnp.abs(live.stored.place - live.stored.place[live.current])
-        fitted = weigh_evidence(live, own, batch, distance)._replace(working=family.fit(live.working, batch))
+        fitted = weigh_evidence(live, batch, distance)._replace(working=family.fit(live.working, batch))
         net_lead = fitted.lead - move_bits(distance)
         switch_due = net_lead.max() > settings.threshold
         # The first model is stored at once: the empty one that it grew from is of no use to return to.

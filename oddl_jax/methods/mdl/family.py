@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.batch import Batch
-from oddl_jax.core.learner import Prediction
+from oddl_jax.core.learner import Info, Prediction
 from oddl_jax.settings.config import MdlSettings
 
 PRECISION = 1 / 16  # of a real number, in standard deviations of its feature
@@ -42,6 +42,13 @@ class Family(NamedTuple, Generic[Model]):
         """The adapted model and its φ₂ (Eq. 12)."""
         model = self.adapt(predecessor, x, mask)
         return model, self.transfer_bits(model, predecessor) + self.input_bits(model, x, mask)
+
+    def info(self, model: Model, batch: Batch, number: Array) -> Info:
+        """Of a step in which `model` predicts the batch. `number` goes into the trace."""
+        bits_per_row = self.data_bits(model, batch) / batch.mask.sum()
+        prediction = self.predict(model, batch.x)
+        trace = jnp.stack([bits_per_row, number])
+        return Info(jnp.bool(False), {"loss": bits_per_row}, prediction, trace, self.probabilities(model, batch.x))
 
     def predict_alone(self, adapted: Callable[[Array, Array], Model], x: Array) -> Prediction:
         """Each row as if it were the next, under the model `adapted(row, mask)`."""

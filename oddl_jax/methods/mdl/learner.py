@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from oddl_jax.core.learner import Learner, Legend, Unused
+from oddl_jax.core.learner import Learner, Unused
 from oddl_jax.core.spec import Spec
 from oddl_jax.methods.mdl.active import active
 from oddl_jax.methods.mdl.passive import passive
@@ -21,7 +21,5 @@ def build(config: Config, spec: Spec) -> Learner:
     else:
         family = probabilistic_family(spec.size, spec.num_classes)
         unused.append(Unused("mdl.prototypes", "unless mdl.family is prototypes"))
-    if config.method == "mdl_active":
-        return standardised(active(family, settings), spec.size)._replace(unused=tuple(unused))
-    learner = standardised(passive(family, settings), spec.size)
-    return learner._replace(legend=Legend(trace="predecessor"), unused=tuple(unused))
+    algorithm = active if config.method == "mdl_active" else passive
+    return standardised(algorithm(family, settings), spec.size)._replace(unused=tuple(unused))

@@ -41,9 +41,6 @@ class Rule(NamedTuple):
     operation: int = 0
     place: int = 0
 
-    def __str__(self) -> str:
-        return f"{OPERATIONS[self.operation]} ({list(PLACES)[self.place]}), in groups of {REPEATS[self.repeat]}"
-
 
 def integer_bits(number: int) -> int:
     """Elias's gamma code, of `number` + 1."""

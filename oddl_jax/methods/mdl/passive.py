@@ -8,7 +8,7 @@ import optax
 from jax import Array
 
 from oddl_jax.core.batch import Batch
-from oddl_jax.core.learner import Info, Learner, Prediction, State
+from oddl_jax.core.learner import Info, Learner, Legend, Prediction, State
 from oddl_jax.kernels.trees import repeat, take
 from oddl_jax.methods.mdl.family import Family, Model, first_reach, next_reach
 from oddl_jax.settings.config import MdlSettings
@@ -60,11 +60,8 @@ def passive(family: Family[Model], settings: MdlSettings) -> Learner:
 
     def step(live: PassiveState[Model], batch: Batch) -> tuple[PassiveState[Model], Info]:
         model, draft = solve(live, batch.x, batch.mask)
-        bits_per_row = family.data_bits(model, batch) / batch.mask.sum()
         lag = jnp.where(independent | (live.steps < 2), 0, draft + 1)
-        trace = jnp.stack([bits_per_row, lag])
-        probabilities = family.probabilities(model, batch.x)
-        info = Info(jnp.bool(False), {"loss": bits_per_row}, family.predict(model, batch.x), trace, probabilities)
+        info = family.info(model, batch, lag)
 
         history = live.history if independent else jax.tree.map(_push_front, take(live.drafts, draft), live.history)
         drafts, bits = jax.vmap(lambda predecessor: family.labelled_step(predecessor, batch))(history)
@@ -75,4 +72,4 @@ def passive(family: Family[Model], settings: MdlSettings) -> Learner:
     def predict(live: PassiveState[Model], x: Array) -> Prediction:
         return family.predict_alone(lambda row, mask: solve(live, row, mask)[0], x)
 
-    return Learner(jax.jit(init), step, predict)
+    return Learner(jax.jit(init), step, predict, legend=Legend(trace="predecessor"))

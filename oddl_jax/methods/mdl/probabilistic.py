@@ -1,5 +1,6 @@
 """Probabilistic models: section IV-B of Murena et al. (2017), with a diagonal Gaussian for each class."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -52,6 +53,11 @@ def probabilities(model: Gaussians, x: Array) -> Array:
     return jax.nn.softmax(jnp.where(model.rows > 0, log_joint(model, x), -1e9))
 
 
+def predict(model: Gaussians, x: Array) -> Array:
+    """Eq. 16."""
+    return probabilities(model, x).argmax(1)
+
+
 def input_bits(model: Gaussians, x: Array, mask: Array) -> Array:
     """Eq. 15."""
     return -jax.nn.logsumexp(log_joint(model, x), 1).sum(where=mask) / math.log(2)
@@ -89,13 +95,5 @@ def adapt(model: Gaussians, x: Array, mask: Array) -> Gaussians:
 
 
 def probabilistic_family(features: int, num_classes: int) -> Family[Gaussians]:
-    return Family(
-        empty=lambda: empty_gaussians(features, num_classes),
-        input_bits=input_bits,
-        label_bits=label_bits,
-        transfer_bits=transfer_bits,
-        fit=fit,
-        adapt=adapt,
-        predict=lambda model, x: probabilities(model, x).argmax(1),  # Eq. 16
-        probabilities=probabilities,
-    )
+    empty = functools.partial(empty_gaussians, features, num_classes)
+    return Family(empty, input_bits, label_bits, transfer_bits, fit, adapt, predict, probabilities)

@@ -30,15 +30,12 @@ def standardised(inner: Learner, features: int) -> Learner:
     def init(key: Array) -> State:
         return State(ScaledState(scaling.empty_moments(features), inner.init(key).live))
 
-    def scale(live: ScaledState, x: Array) -> Array:
-        return standard_scores(live.moments, _flat(x))
-
     def step(live: ScaledState, batch: Batch) -> tuple[ScaledState, Info]:
         batch = jax.tree.map(jnp.asarray, batch)
-        stepped, info = inner.step(live.inner, batch._replace(x=scale(live, batch.x)))
+        stepped, info = inner.step(live.inner, batch._replace(x=standard_scores(live.moments, _flat(batch.x))))
         return ScaledState(scaling.follow_moments(live.moments, _flat(batch.x), batch.mask), stepped), info
 
     def predict(live: ScaledState, x: Array) -> Prediction:
-        return inner.predict(live.inner, scale(live, x))
+        return inner.predict(live.inner, standard_scores(live.moments, _flat(x)))
 
-    return Learner(jax.jit(init), step, predict)
+    return inner._replace(init=jax.jit(init), step=step, predict=predict)

@@ -1,5 +1,6 @@
 """The members of `mdl_mixture` for classes. Each gives probabilities for one row."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -78,14 +79,12 @@ def gaussians(features: int, classes: int, horizon: float) -> Members:
     def learn(model: probabilistic.Gaussians, context: Context, reused: None, y: Array) -> probabilistic.Gaussians:
         return probabilistic.fit(model, Batch(context.x[None], y.argmax()[None], jnp.ones(1, bool)), horizon)
 
-    def init() -> probabilistic.Gaussians:
-        return probabilistic.empty_gaussians(features, classes)
-
     def widen(model: probabilistic.Gaussians) -> probabilistic.Gaussians:
         """A new feature starts with a variance of 1 in every class."""
         new_squares = np.repeat(model.rows[:, None], features - model.squares.shape[1], 1)
         return model._replace(squares=jnp.hstack([model.squares, new_squares]))
 
+    init = functools.partial(probabilistic.empty_gaussians, features, classes)
     return Members((f"gaussians {horizon:g}",), init, predict, learn, widen=widen)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.core.spec import Spec
+from oddl_jax.kernels import kalman
 from oddl_jax.kernels.precise import matmul
-from oddl_jax.methods.mdl_mixture import kalman
 from oddl_jax.methods.mdl_mixture.forest import forest
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, random_cosines, with_bias
 from oddl_jax.methods.mdl_mixture.neighbours import neighbours
@@ -48,14 +48,11 @@ def filters(
     added = min(spec.added, MOST_FILTERED_FEATURES)
     folding = np.float32(np.arange(spec.added) % MOST_FILTERED_FEATURES == np.arange(added)[:, None])
 
-    def base(context: Context) -> Array:
-        return context.previous[0] * on_change
-
     def predict(state: Filters, context: Context) -> tuple[Array, tuple[Array, Array]]:
         u = inputs(context)
         if added:
             u = jnp.append(u, matmul(folding, (context.change if on_change else context.x)[spec.first_size :]))
-        centres = base(context) + kalman.predict(state.filter, u)
+        centres = context.previous[0] * on_change + kalman.predict(state.filter, u)
         return centres[:, None], (centres, u)
 
     def learn(state: Filters, context: Context, reused: tuple[Array, Array], y: Array) -> Filters:

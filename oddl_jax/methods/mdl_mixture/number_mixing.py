@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.methods.mdl_mixture import kalman
+from oddl_jax.kernels import kalman
 from oddl_jax.methods.mdl_mixture.ensemble import Forecast, Mixing, predict_members, teach_members
 from oddl_jax.methods.mdl_mixture.members import Context, Members, code_weights, weighted_sum
 from oddl_jax.methods.mdl_mixture.number_members import LAGS
