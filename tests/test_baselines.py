@@ -12,8 +12,6 @@ from scipy.special import log_softmax
 import oddl_jax
 from experiments.suites import BASELINES
 from oddl_jax import get_config, parts
-from oddl_jax.model.predictor import Predictor
-from oddl_jax.settings.registry import METHODS
 
 X, Y = blobs()
 PATIENT = {"expert__updates": 8}  # the small networks need more than one update to learn a task in 30 batches
@@ -29,17 +27,22 @@ def trained(method, x=X, y=Y, **changes):
 
 def accuracy(trainer, tasks=(0, 1, 2)):
     x, y = blobs(tasks, 100, seed=1)
-    return (Predictor(trainer).predict(x).probabilities.argmax(1) == y).mean()
+    learner = trainer.learner
+    return (learner.predict(learner.readout(trainer.state), x).answers == y).mean()
 
 
 def one_update(method, monkeypatch, **changes):
     """The arguments of each `train_step` when task 1 arrives at a network that has learned task 0, with the model."""
     trainer = trained("replay", X[:300], Y[:300])
-    config = small_config(method, **changes)
     given = {}
-    monkeypatch.setattr(parts, "replay_learner", lambda *_, **options: given.update(options))
-    own_settings = [config.method_settings(method)] if METHODS[method].settings else []
-    METHODS[method].factory(config, trainer.spec, *own_settings)
+    replay_learner = parts.replay_learner
+
+    def recording(config, spec, **options):
+        given.update(options)
+        return replay_learner(config, spec, **options)
+
+    monkeypatch.setattr(parts, "replay_learner", recording)
+    parts.make_learner(small_config(method, name="recorded", **changes), trainer.spec)  # its name makes it a new one
     calls = []
     train_step = parts.train_step
     monkeypatch.setattr(parts, "train_step", lambda *arguments: calls.append(arguments) or train_step(*arguments))
@@ -172,8 +175,9 @@ def test_a_copy_of_a_baselines_file_is_a_method_of_ones_own(tmp_path):
     source = (ROOT / "oddl_jax" / "methods" / "baselines" / "derpp.py").read_text(encoding="utf-8")
     (tmp_path / "mine.py").write_text(source.replace('"derpp"', '"my_derpp"'), encoding="utf-8")
     config = get_config("custom", {"method": str(tmp_path / "mine.py"), "my_derpp.alpha": 0.5})
-    assert config.method == "my_derpp" and not METHODS["my_derpp"].built_in
+    assert config.method == "my_derpp"
     assert parts.make_learner(config, parts.Spec((3,), 4)).experts is not None
+    parts.register_method("my_derpp", parts.replay_learner, labels=True)  # a built-in method's name would be refused
 
 
 @pytest.mark.long

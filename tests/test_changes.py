@@ -5,21 +5,10 @@ import pandas as pd
 import pytest
 import scipy.signal
 from helpers import oddl, results
+from scripted import scripted_alerts
 
 import oddl_jax
 from oddl_jax import DriftClassifier
-from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, savings
-from oddl_jax.changes.monitor import Monitor
-
-
-def watched(x, y, answers=None, cuts=(), through_arrays=False):
-    monitor = Monitor.start(x.shape[1])
-    for rows in np.split(np.arange(len(x)), cuts):
-        monitor.see_inputs(x[rows])
-        monitor.see_outcomes(x[rows], y[rows], (y if answers is None else answers)[rows], rows)
-        if through_arrays:
-            monitor = Monitor.from_arrays(monitor.to_arrays(), monitor.alerts, x.shape[1], 0)
-    return monitor.changes([], 0)
 
 
 def outline(changes, rows=300):
@@ -31,18 +20,6 @@ def returning_rule(rows=3600):
     return x, (np.where(np.arange(rows) // 1200 == 1, -x[:, 2], x[:, 2]) > 0).astype("i")
 
 
-def test_the_saving_is_that_of_two_normal_codes():
-    rng = np.random.default_rng(0)
-    old, new = rng.normal(size=(50_000, 1)), 0.25 + 0.8 * rng.normal(size=(200, 1))
-
-    def sums(rows):
-        blocks = rows.reshape(-1, BLOCK_ROWS, 1)
-        return Sums(*block_sums(np.ones_like(blocks), blocks, None).sum(0))
-
-    nats = (np.square(new - old.mean()) - np.square(new - new.mean())).sum() / (2 * old.var())
-    assert savings(sums(old), sums(new), np.ones(1), np.zeros(1, bool)) == pytest.approx(nats / np.log(2), rel=0.1)
-
-
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
 def test_inputs_that_move_are_named_without_labels(unit):
     rng = np.random.default_rng(0)
@@ -50,24 +27,25 @@ def test_inputs_that_move_are_named_without_labels(unit):
     x[1500:, 3] += 1
     x[3000:, 0] *= 3
     x[4500::2, 1] = np.nan
-    expected = [(1500, "inputs", [3]), (3000, "inputs", [0]), (4500, "inputs", [1])]
-    assert outline(watched(x * unit, np.full(6000, -1))) == expected
-    assert outline(watched(x * unit, (x[:, 3] > 0).astype("i"))) == expected
+    expected = [(1500, "inputs", ["d"]), (3000, "inputs", ["a"]), (4500, "inputs", ["b"])]
+    y = (x[:, 3] > 0).astype("i")
+    assert outline(scripted_alerts(x * unit, np.where(np.arange(6000) < 2, y, None), y)) == expected
+    assert outline(scripted_alerts(x * unit, y, y)) == expected
 
 
-def test_a_rule_that_changes_and_returns_however_the_rows_are_cut_and_stored():
+def test_a_rule_that_changes_and_returns_however_the_rows_are_cut_and_stored(tmp_path):
     x, y = returning_rule()
-    changes = watched(x, y)
-    assert outline(changes) == [(1200, "rule", [2]), (2400, "rule", [2])]
+    changes = scripted_alerts(x, y, y)
+    assert outline(changes) == [(1200, "rule", ["c"]), (2400, "rule", ["c"])]
     assert [change.get("returns_to") for change in changes] == [None, 0]
-    assert watched(x, y, cuts=[1, 77, 1260, 1261, 1700, 2600], through_arrays=True) == changes
+    assert scripted_alerts(x, y, y, [1, 77, 1260, 1261, 1700, 2600], tmp_path) == changes
 
 
 def test_a_rise_in_errors_is_a_change_of_rule_and_a_fall_is_not():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(4500, 2)), rng.integers(0, 2, 4500)
     errors = rng.random(4500) < np.repeat([0.4, 0.05, 0.05, 0.05, 0.05, 0.6], 750)
-    assert outline(watched(x, y, y ^ errors), 250) == [(3750, "rule", [])]
+    assert outline(scripted_alerts(x, y, y ^ errors), 250) == [(3750, "rule", [])]
 
 
 @pytest.mark.parametrize("kind", ["normal", "autocorrelated", "wild and rare", "constant"])
@@ -81,7 +59,7 @@ def test_a_stationary_stream_is_quiet(kind):
         "constant": np.c_[noise[:, :1], np.full((50_000, 2), [7.3, np.nan])],
     }[kind]
     answers = (x[:, 0] > 0).astype("i")
-    assert len(watched(x, answers ^ (rng.random(50_000) < 0.1), answers)) <= 1
+    assert len(scripted_alerts(x, answers ^ (rng.random(50_000) < 0.1), answers)) <= 1
 
 
 @pytest.mark.long

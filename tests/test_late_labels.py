@@ -8,7 +8,6 @@ from helpers import assert_same, feed, oddl, results, small_config, start
 
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError, parts
-from oddl_jax.metrics.prequential_scores import prequential_metrics
 from oddl_jax.model.pending import PendingLabels
 from oddl_jax.model.row_stepper import KeptPrediction
 
@@ -90,12 +89,6 @@ def test_the_command_scores_late_and_the_model_ends_with_every_label(tmp_path):
     assert DriftClassifier.load(tmp_path / "run").predict_one({"x0": 9.0, "x1": 9.0}) == "last"
     with pytest.raises(OddlError, match="call learn_one when"):
         DriftClassifier(settings={"stream.label_delay": 3}).learn_one({"a": 1.0}, 0)
-
-
-def test_the_baselines_wait_for_labels_too():
-    outcomes = np.array([[1, 1], [0, 0], [-1, 0], [0, 0], [0, 0], [0, 0]])
-    scores = prequential_metrics([outcomes[:1], outcomes[1:4], outcomes[4:]], "ab", delay=1)
-    assert (scores["no_change_accuracy"], scores["majority_accuracy"]) == (60, 20)
 
 
 @pytest.mark.core

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, feed, oddl, results, small_config, start
+from scipy.special import expit
+from scripted import features_as_probabilities, scripted_alerts
 from sklearn import metrics
 
 import oddl_jax
 from oddl_jax import DriftClassifier, OddlError, OnlineClassifier, get_config, parts
-from oddl_jax.changes.monitor import Monitor
 from oddl_jax.metrics import positive_class
-from oddl_jax.model.decision import Decision, RecentProbabilities
 from oddl_jax.storage.logs import Logs
 
 RIDGE = {"gate.filters": 8}
@@ -110,25 +110,30 @@ def test_a_stream_is_scored_from_its_stored_probabilities_however_labels_are_spe
     assert respelled["positive_class"] == 0 and all(respelled[key] == found[key] for key in found.keys() - spelled)
 
 
-def test_a_budget_on_a_stream_is_kept_and_never_looks_ahead():
+def test_a_budget_on_a_stream_is_kept_and_never_looks_ahead(own_method):
     probability = np.random.default_rng(0).random(20_000) ** 4
     rows = np.c_[1 - probability, probability]
-    decision = Decision(1, budget=0.02)
-    whole = decision.classes(rows, RecentProbabilities())
-    recent = RecentProbabilities()
-    in_pieces = [decision.classes(piece, recent) for piece in np.split(rows[:5000], [1, 30, 1700])]
-    np.testing.assert_array_equal(np.concatenate(in_pieces), whole[:5000])
+    model = DriftClassifier(own_method(features_as_probabilities, drift=True), positive=1, alert_budget=0.02)
+    model.learn_many(np.eye(2) / 2, [0, 1])
+    in_pieces, on_ties = copy.deepcopy(model), copy.deepcopy(model)
+    whole = model.predict_many(rows).to_numpy()
+    pieces = [in_pieces.predict_many(piece) for piece in np.split(rows[:5000], [1, 30, 1700])]
+    np.testing.assert_array_equal(np.concatenate(pieces), whole[:5000])
     assert whole.mean() == pytest.approx(0.02, abs=0.002) and probability[whole == 1].min() > 0.8
-    assert not decision.classes(np.full((500, 2), 0.5), RecentProbabilities()).any()
+    assert not on_ties.predict_many(np.full((500, 2), 0.5)).any()
 
 
-def test_a_budget_on_a_set_of_rows_is_never_exceeded_and_other_rows_get_the_next_class():
-    rows = np.array([[0.1, 0.7, 0.2], [0.3, 0.6, 0.1], [0.1, 0.6, 0.3], [0.8, 0.1, 0.1]])
-    assert Decision(1, budget=0.5).classes(rows).tolist() == [1, 0, 2, 0]
-    assert Decision(1, budget=0.75).classes(rows).tolist() == Decision(1, 0.6).classes(rows).tolist() == [1, 1, 1, 0]
-    assert Decision(1, 0.65, 1.0).classes(rows).tolist() == [1, 0, 2, 0]
+def test_a_budget_on_a_set_of_rows_is_never_exceeded_and_other_rows_get_the_next_class(own_method):
+    rows = np.array([[1, 12, 3], [4, 10, 2], [2, 10, 4], [12, 2, 2]]) / 16
+    model = OnlineClassifier(own_method(features_as_probabilities), positive=1).fit(np.eye(3), [0, 1, 2])
+
+    def classes(threshold=None, budget=None):
+        return model.set_params(threshold=threshold, alert_budget=budget).predict(rows).tolist()
+
+    assert classes(budget=0.5) == classes(11 / 16, 1.0) == [1, 0, 2, 0]
+    assert classes(budget=0.75) == classes(10 / 16) == [1, 1, 1, 0]
     with pytest.warns(UserWarning, match="flags nothing in fewer than 10 rows"):
-        assert Decision(1, budget=0.1).classes(rows).tolist() == [2, 0, 2, 0]
+        assert classes(budget=0.1) == [2, 0, 2, 0]
 
 
 @pytest.mark.long
@@ -261,20 +266,16 @@ def test_the_river_estimator_keeps_its_budget_singly_in_bulk_and_across_a_save(t
     assert loaded.clone().alert_budget == 0.1 and loaded.settings is None
 
 
-def rare_alerts(x, y, probability, cuts=()):
-    monitor = Monitor.start(x.shape[1])
-    for rows in np.split(np.arange(len(x)), cuts):
-        monitor.see_inputs(x[rows])
-        monitor.see_outcomes(x[rows], y[rows], 0 * y[rows], rows, np.c_[1 - probability, probability][rows])
-        monitor = Monitor.from_arrays(monitor.to_arrays(), monitor.alerts, x.shape[1], 0)
-    return [alert for alert in monitor.changes([], 0, ["ok", "fraud"]) if "label" in alert]
+def rare_alerts(x, y, suspicion, *cuts_and_folder):
+    """Of a model that ranks class 1 by `suspicion`, and never predicts it."""
+    return [alert for alert in scripted_alerts(x, y, expit(suspicion) / 3, *cuts_and_folder) if "label" in alert]
 
 
-def test_a_change_in_a_rare_class_is_found_however_the_rows_are_cut_and_stored():
+def test_a_change_in_a_rare_class_is_found_however_the_rows_are_cut_and_stored(tmp_path):
     x, y = payments(9000, change=6000, names=(0, 1))
     (alert,) = rare_alerts(x, y, np.zeros(9000))
-    assert 6000 < alert["row"] < 7500 and sorted(alert["features"]) == [0, 1] and alert["label"] == "fraud"
-    assert rare_alerts(x, y, np.zeros(9000), cuts=[1, 77, 5000, 6301]) == [alert]
+    assert 6000 < alert["row"] < 7500 and sorted(alert["features"]) == ["a", "b"] and alert["label"] == 1
+    assert rare_alerts(x, y, np.zeros(9000), [1, 77, 5000, 6301], tmp_path) == [alert]
 
 
 def test_a_rare_class_that_the_model_ranks_worse_is_a_change_and_one_that_it_ranks_better_is_not():

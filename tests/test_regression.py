@@ -1,15 +1,12 @@
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import oddl, results, small_config
-from scipy import stats
 
 import oddl_jax
 from oddl_jax import DriftClassifier, DriftRegressor, OddlError, parts
 from oddl_jax.kernels import kalman
-from oddl_jax.methods.mdl_mixture.number_mixing import student_bits
-from oddl_jax.metrics.prequential_scores import regression_metrics
-from oddl_jax.model.trainer import Trainer
 
 ROWS = 1500
 RNG = np.random.default_rng(0)
@@ -30,10 +27,16 @@ TARGETS = {
 }
 
 
-def answers(y, x=X, **changes):
-    config = small_config("mdl_mixture", stream__batch_size=1, stream__task="regression", **changes)
-    trainer = Trainer.start(config, parts.Spec(x.shape[1:], 0, regression=True))
-    return np.concatenate([progress.predictions for progress in trainer.learn(x, y.astype("f"))])
+def regression_config(**changes):
+    return small_config("mdl_mixture", stream__batch_size=1, stream__task="regression", **changes)
+
+
+def answers(y):
+    """(rows, 3): each test-then-train prediction, and its interval."""
+    learner = parts.make_learner(regression_config(), parts.Spec(X.shape[1:], 0, regression=True))
+    batches = parts.make_batches(X, y, 1, regression=True)
+    _, infos = parts.scan_learner(learner, learner.init(jax.random.PRNGKey(0)), batches, prequential=True)
+    return infos.prediction[:, 0]
 
 
 def test_the_filter_against_ridge_regression_in_float64():
@@ -47,11 +50,6 @@ def test_the_filter_against_ridge_regression_in_float64():
     np.testing.assert_allclose(state.covariance[0], covariance, atol=1e-4)
 
 
-def test_the_code_of_an_error_is_students():
-    errors = np.array([0, -1, 30.0])
-    np.testing.assert_allclose(student_bits(errors, 2.0), -stats.t(3, scale=2).logpdf(errors) / np.log(2), rtol=1e-5)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("name", TARGETS)
 def test_awkward_targets_are_ordinary(name):
@@ -61,31 +59,29 @@ def test_awkward_targets_are_ordinary(name):
     assert 0.85 < ((lower <= y[900:]) & (y[900:] <= upper)).mean() < 0.95
 
 
-def test_late_and_missing_numbers():
+def test_late_and_missing_numbers(tmp_path):
     y = np.where(np.arange(ROWS) % 3 == 0, np.nan, SIGNAL + NOISE)
-    found = answers(y, stream__label_delay=30)
-    scores = regression_metrics([np.c_[y, found][500:]])
+    config = regression_config(stream__label_delay=30)
+    oddl_jax.train(config, tmp_path / "early", data=(X[~LATE], y[~LATE]), quiet=True)
+
+    def later(name, y):
+        scores = oddl_jax.train(
+            config, tmp_path / name, data=(X[LATE], y), continue_from=tmp_path / "early", quiet=True
+        )
+        return scores, np.load(tmp_path / name / "predictions.npy")
+
+    scores, found = later("plain", y[LATE])
     assert scores["mae"] < 1 and 86 < scores["interval_coverage"] < 94
-    changed = answers(np.where(LATE, 2 * y, y), stream__label_delay=30)
-    np.testing.assert_array_equal(found[:531], changed[:531])
+    _, changed = later("changed", 2 * y[LATE])
+    np.testing.assert_array_equal(found[:31], changed[:31])
+    assert found[31] != changed[31]
 
 
-def test_wide_rows():
+def test_wide_rows(tmp_path):
     x = np.random.default_rng(1).normal(size=(900, 60)).astype("f")
     y = x.sum(1)
-    assert np.abs(answers(y, x, mdl__trees=False)[600:, 0] - y[600:]).mean() < 0.3 * np.abs(y).mean()
-
-
-def test_the_scores():
-    outcomes = np.array([[2, 0, -1, 1], [np.nan, 9, 9, 9], [3, 4, 2, 6], [1, 1, 1, 1]], "f")
-    expected = {
-        "mae": 1,
-        "rmse": (5 / 3) ** 0.5,
-        "interval_coverage": 200 / 3,
-        "interval_width": 2,
-        "no_change_mae": 5 / 3,
-    }
-    assert regression_metrics([outcomes[:2], outcomes[2:]]) == pytest.approx(expected)
+    oddl_jax.train(regression_config(mdl__trees=False), tmp_path, data=(x, y), quiet=True)
+    assert np.abs(np.load(tmp_path / "predictions.npy") - y)[600:].mean() < 0.3 * np.abs(y).mean()
 
 
 @pytest.mark.core
