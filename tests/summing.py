@@ -8,6 +8,7 @@ from oddl_jax import OnlineClassifier
 
 METHODS = ["ridge", "oddl_plus"]
 WIDTH = 12
+AMPLE = {"memory": 1000}  # a sample from which two models with equal sums get much the same weights
 NAMES = np.array(list("abcdefghijklmnop"))
 
 

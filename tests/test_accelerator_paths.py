@@ -56,7 +56,7 @@ def check_for_accelerators(function, *arguments):
         for equation, names in found
         if equation.primitive.name in ("dot_general", "conv_general_dilated")
         and "HIGHEST" not in str(equation.params["precision"])
-        and not any(network in names for network in ("WithHead", "Decoder", "Network", "adapter_head"))
+        and not any(network in names for network in ("WithHead", "Decoder", "Transformer", "adapter_head"))
     ]
     assert not rounded
     return {equation.primitive.name for equation, _ in found}

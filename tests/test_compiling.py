@@ -36,8 +36,10 @@ def test_a_model_of_few_rows_is_the_same_without_its_padding(method):
     y = np.arange(94) % 3
     x = np.random.default_rng(0).normal(size=(94, 6)) + np.eye(6)[y]
 
+    fixed_penalty = {"gate.ridge": 0.05}  # a row that has copies cannot be left out
+
     def scores(copies):
-        model = OnlineClassifier(method, encoder=lambda rows: rows, class_weight="balanced")
+        model = OnlineClassifier(method, settings=fixed_penalty, encoder=lambda rows: rows, class_weight="balanced")
         model.fit(x[:64].repeat(copies, 0), y[:64].repeat(copies), sample_weight=20 / copies)
         if method == "oddl_plus":
             return model.novelty(x[64:])

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, contents, long, oddl
-from summing import METHODS, PROBES, assert_same_sums, classifier, copies_in, exact_part, rows, stored_arrays
+from summing import AMPLE, METHODS, PROBES, assert_same_sums, classifier, copies_in, exact_part, rows, stored_arrays
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier
@@ -205,8 +205,8 @@ def test_sums_that_a_sample_stood_in_for_are_rebuilt_without_the_rows(monkeypatc
 def test_a_dropped_class_is_gone_and_exactly_so_while_its_rows_are_held(method):
     for count in (150, 3000):
         x, y = rows(count)
-        model = classifier(method).fit(x, y).drop_labels(["b"])
-        expected = classifier(method).fit(x[y != "b"], y[y != "b"])
+        model = classifier(method, **AMPLE).fit(x, y).drop_labels(["b"])
+        expected = classifier(method, **AMPLE).fit(x[y != "b"], y[y != "b"])
         assert model.classes_.tolist() == ["a", "c", "d"] and copies_in(model.model_.trainer.state, x[y == "b"]) == 0
         test_x, test_y = rows(2000, seed=1)
         assert model.score(test_x, test_y) > expected.score(test_x, test_y) - 0.01
@@ -219,9 +219,9 @@ def test_a_dropped_class_is_gone_and_exactly_so_while_its_rows_are_held(method):
 def test_a_weight_is_that_many_rows_and_can_be_forgotten(method):
     x, y = rows(1503)
     weights = np.random.default_rng(0).integers(0, 4, len(y))
-    model = classifier(method).fit(x[:13], y[:13]).partial_fit(x, y, sample_weight=weights)
+    model = classifier(method, **AMPLE).fit(x[:13], y[:13]).partial_fit(x, y, sample_weight=weights)
     assert model.model_.trainer.samples_seen == 13 + np.count_nonzero(weights)
-    expected = classifier(method).fit(x[:13], y[:13]).partial_fit(x.repeat(weights, 0), y.repeat(weights))
+    expected = classifier(method, **AMPLE).fit(x[:13], y[:13]).partial_fit(x.repeat(weights, 0), y.repeat(weights))
     assert_same_sums(model, expected)
 
     more_x, more_y = rows(1100, seed=1)

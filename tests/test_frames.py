@@ -90,3 +90,9 @@ def test_several_labels_are_refused_for_one_row_and_in_a_file(tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"x": 1, "label": ["a", "b"]}\n{"x": 2, "label": ["b"]}\n' * 9)
     with pytest.raises(OddlError, match="one label a row"):
         oddl_jax.train(CONFIG.override({"stream.path": str(tmp_path / "rows.jsonl")}), tmp_path / "run")
+
+
+@pytest.mark.parametrize("missing", [None, pd.NA, np.nan])
+def test_a_missing_label_is_named(missing):
+    with pytest.raises(OddlError, match="in row 2"):
+        OnlineClassifier("ridge").fit(np.eye(4), np.array(["a", "b", missing, "a"], object))

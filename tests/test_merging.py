@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import SMALL, contents, long, oddl
-from summing import PROBES, assert_same_sums, classifier, copies_in, rows, stored_arrays
+from summing import AMPLE, PROBES, assert_same_sums, classifier, copies_in, rows, stored_arrays
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier, merge
@@ -19,10 +19,10 @@ def test_merged_shards_are_one_model_and_stay_as_they_were(method, split):
     shard_of = np.random.default_rng(0).choice(3, len(y), p=[0.6, 0.39, 0.01])
     if split == "by class":
         shard_of = np.searchsorted(["d", "f"], y, side="right")
-    shards = [classifier(method).fit(x[shard_of == shard], y[shard_of == shard]) for shard in range(3)]
+    shards = [classifier(method, **AMPLE).fit(x[shard_of == shard], y[shard_of == shard]) for shard in range(3)]
     before = [copy.deepcopy(shard).predict_proba(PROBES) for shard in shards]
     merged = merge(shards)
-    whole = classifier(method).fit(x, y)
+    whole = classifier(method, **AMPLE).fit(x, y)
     assert_same_sums(merged, whole)
     assert merged.model_.trainer.samples_seen == len(y)
     for model in (merged, whole):

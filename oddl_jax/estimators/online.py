@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
@@ -306,7 +307,8 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _learn_in_place(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> None:
         if restart:
             self._config()  # a setting that is wrong explains more than the rows that it makes unreadable
-        as_labels(y)
+        if len(missing := np.flatnonzero(pd.isna(as_labels(y)))):
+            raise OddlError(f"Input y contains NaN or None in row {missing[0]}. Leave out the rows without a label")
         X, y = as_rows(X), as_rows(y)
         if self._is_plain_array(X, restart):
             X, y = validate_data(self, X, y, reset=restart, **_ACCEPTED)
