@@ -18,7 +18,10 @@ from oddl_jax.kernels.stacks import Stack, map_stack, stack
 from oddl_jax.members.combined import combined
 from oddl_jax.members.contract import Evidence, Member, MemberEditing
 from oddl_jax.members.densities import density_member
+from oddl_jax.members.forests import trees_member
 from oddl_jax.members.gate import gate_member
+from oddl_jax.members.tfidf import tfidf_member
+from oddl_jax.members.words import words_member
 from oddl_jax.methods.mixtures import mixture_learner
 from oddl_jax.methods.oddl.contracts import (
     Comparison,
@@ -133,5 +136,8 @@ __all__ = [
     "stacked_elbo",
     "stacked_iwelbo",
     "start_training",
+    "tfidf_member",
     "train_step",
+    "trees_member",
+    "words_member",
 ]

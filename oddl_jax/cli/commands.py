@@ -10,7 +10,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.files import local_path
 from oddl_jax.report.summary import summary_rows
 from oddl_jax.settings.config import Config, StreamSettings, as_given
-from oddl_jax.settings.presets import get_config, load_method, resolve_method, with_changes
+from oddl_jax.settings.presets import get_config, load_method, reading_of, resolve_method, with_changes
 from oddl_jax.storage import layout
 from oddl_jax.sweeps.plan import parse_assignments
 
@@ -113,7 +113,7 @@ def inspect(values: flags.FlagValues) -> None:
 
         schema = Workdir(values.workdir).read_schema()
         config = continued_config(values.workdir)
-    print(inspection.inspect(with_changes(config, given_changes(values)).stream, schema))
+    print(inspection.inspect(reading_of(with_changes(config, given_changes(values))), schema))
 
 
 def report(values: flags.FlagValues) -> None:

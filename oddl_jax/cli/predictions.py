@@ -73,9 +73,9 @@ def _write_predictions(values: flags.FlagValues, output: Path) -> int:
         prediction = model.predict_rows(x, with_novelty=True)
         answers = model.target.columns(prediction, values.probabilities, decision)
         if (novelty := novelty_of(prediction)) is not None:
-            answers["novelty"] = novelty.round(4).tolist()
+            answers["novelty"] = novelty.astype(float).round(4).tolist()
             if threshold is not None:
-                answers["is_novel"] = (novelty > threshold).tolist()
+                answers["is_novel"] = (novelty.astype(float) > threshold).tolist()
         if clashing := sorted(kept.keys() & answers.keys()):
             raise OddlError(f"--keep: the output has a column {clashing[0]!r} of its own. Rename the one in the data")
         return kept | answers

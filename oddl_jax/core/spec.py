@@ -1,6 +1,7 @@
 """What a learner may know about a stream before it starts."""
 
 import dataclasses
+import itertools
 import math
 from typing import Any
 
@@ -23,12 +24,15 @@ class Spec:
         for a missing value.
       num_classes: how many classes there is room for, which may be more than have been seen. It is 0 without labels,
         and in regression.
-      pretrained: the start and stop of each span of a vector that holds a pretrained encoder's features.
+      pretrained: the start and stop of each span of a vector that holds a pretrained encoder's features, or without
+        an encoder a sketch of a text's n-grams.
       regression: whether a label is a float32 number, and not a class.
       added: how many features at the end of a vector were appended after learning began, for new keys or categories.
       inputs: for a method that trains through its encoder, the span after each of `pretrained` that holds the text's
         tokens or the image's pixels. They are no features: see `without_inputs`.
       encoder: the pretrained network that those inputs are for, as `PretrainedBackbone` uses it.
+      words: for a method that lists "stream.words" in its `uses`, the spans that hold each text column's hashed
+        n-grams. They are no features either.
     """
 
     shape: tuple[int, ...]
@@ -38,26 +42,49 @@ class Spec:
     added: int = 0
     inputs: Spans = ()
     encoder: Any = dataclasses.field(default=None, repr=False)
+    words: tuple[Spans, ...] = ()
 
     @property
     def without_inputs(self) -> "Spec":
         """The spec of the rows that `features_of` returns."""
-        if not self.inputs:
-            return self
-        width = self.inputs[0][1] - self.inputs[0][0]
-        spans = tuple((start - i * width, stop - i * width) for i, (start, stop) in enumerate(self.pretrained))
-        return Spec((self.size - width * len(spans),), self.num_classes, spans, self.regression, self.added)
+        return dataclasses.replace(self._without(self.is_input), words=()) if self.inputs or self.words else self
+
+    @property
+    def without_tokens(self) -> "Spec":
+        """The spec of rows without their `inputs`, but with their `words`."""
+        return self._without(self.lies_in(self.inputs)) if self.inputs else self
 
     @property
     def is_input(self) -> np.ndarray:
-        """(size,) bool, True for the values of a row that lie in `inputs`."""
+        """(size,) bool, True for the values of a row that lie in `inputs` or in `words`."""
+        return self.lies_in(self.inputs, *self.words)
+
+    def lies_in(self, *spans: Spans) -> np.ndarray:
+        """Marks places in a row.
+
+        Args:
+          *spans: such as `inputs`.
+
+        Returns:
+          (size,) bool, True for the values that lie in any of them.
+        """
         mask = np.zeros(self.size, bool)
-        for start, stop in self.inputs:
+        for start, stop in itertools.chain(*spans):
             mask[start:stop] = True
         return mask
 
+    def _without(self, is_dropped: np.ndarray) -> "Spec":
+        places = np.append(0, np.cumsum(~is_dropped)).tolist()
+
+        def moved(spans: Spans) -> Spans:
+            return tuple((places[start], places[stop]) for start, stop in spans)
+
+        spans = moved(self.pretrained)
+        words = tuple(map(moved, self.words))
+        return Spec((places[-1],), self.num_classes, spans, self.regression, self.added, words=words)
+
     def features_of(self, x: Any) -> Any:
-        """Leaves the `inputs` out of rows.
+        """Leaves the `inputs` and the `words` out of rows.
 
         Args:
           x: (N, *shape) rows.
@@ -65,7 +92,7 @@ class Spec:
         Returns:
           (N, *without_inputs.shape) their features.
         """
-        return x[:, np.flatnonzero(~self.is_input)] if self.inputs else x
+        return x[:, np.flatnonzero(~self.is_input)] if self.inputs or self.words else x
 
     @property
     def is_image(self) -> bool:

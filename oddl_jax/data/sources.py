@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from oddl_jax.data.benchmarks import drift_sets, image_sets, text_sets
+from oddl_jax.data.preprocessing.preprocessor import Preprocessor
 from oddl_jax.data.preprocessing.vectorizer import quoted
 from oddl_jax.data.readers.table_files import is_table
 from oddl_jax.data.stream import Schema, Stream
@@ -160,8 +161,12 @@ def read_inputs(
         return
     if keep:
         raise OddlError(f"{settings.path}: --keep names a table's columns, and this is no table")
+    split = array_streams.open_splits(settings.path, data_dir)[-1]
+    if schema.columns and split.has_texts:
+        yield from ((Preprocessor(schema, settings, choice).transform(split.x[rows]), {}) for rows in split.places())
+        return
     if any(column["kind"] not in ("number", "unused") for column in schema.columns or []):
         raise OddlError(f"{settings.path}: the model was trained on a table of more than numbers, so it needs a table")
-    split = array_streams.open_splits(settings.path, data_dir)[-1].through(choice)
+    split = split.through(choice)
     for places in split.places(schema.shape):
         yield split.rows(places, schema), {"file": [split.files[i] for i in places]} if split.files else {}

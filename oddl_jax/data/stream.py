@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oddl_jax.core.spec import Spec
+from oddl_jax.core.spec import Spans, Spec
 from oddl_jax.errors import OddlError
 
 Rows = tuple[np.ndarray, np.ndarray]  # x, and class numbers or in regression numbers; see `has_label`
@@ -46,9 +46,16 @@ class Schema:
         carried = (self.encoder or {}).get("inputs", 0)
         pretrained = tuple((start, stop - carried) for start, stop in spans)
         inputs = tuple((stop - carried, stop) for _, stop in spans if carried)
-        return Spec(
-            tuple(self.shape), 0 if self.regression else num_classes, pretrained, self.regression, inputs=inputs
-        )
+        classes = 0 if self.regression else num_classes
+        return Spec(tuple(self.shape), classes, pretrained, self.regression, inputs=inputs, words=self._word_spans())
+
+    def _word_spans(self) -> tuple[Spans, ...]:
+        spans: dict[str, Spans] = {}
+        for entry in self.columns or []:
+            if entry["kind"] == "words":
+                span = entry["first"], entry["first"] + entry["width"]
+                spans[entry["name"]] = (*spans.get(entry["name"], ()), span)
+        return tuple(spans.values())
 
 
 class Examples(NamedTuple):

@@ -4,10 +4,11 @@ import dataclasses
 import operator
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from oddl_jax.core.spec import Spec
+from oddl_jax.encoders import language
 from oddl_jax.encoders.encoder import Encoder
 from oddl_jax.encoders.functions import function_encoder, function_name
 from oddl_jax.errors import OddlError
@@ -15,7 +16,7 @@ from oddl_jax.settings.config import Config
 from oddl_jax.settings.presets import trains_encoder, with_changes
 
 EncoderLike = str | os.PathLike | Encoder | Callable[[Any], Any]
-DEFAULTS = {"image": "facebook/dinov2-small", "text": "sentence-transformers/all-MiniLM-L6-v2"}
+DEFAULTS = {"image": "facebook/dinov2-small", "text": language.FOR_ENGLISH}
 _OPENING = threading.RLock()  # threads that predict at once open one encoder between them
 
 
@@ -64,6 +65,11 @@ class EncoderChoice:
     def adapted(self, adapt: Callable[[Encoder], Encoder]) -> Self:
         """A copy that gives `adapt` of this one's encoder."""
         return dataclasses.replace(self, _adapt=adapt)
+
+    def suit(self, texts: Sequence[str]) -> None:
+        """Settles what "auto" stands for by the language of a new model's texts."""
+        if self.given == "auto" and not self.stored:
+            self.given = language.encoder_for(texts)
 
     def open(self, kind: str, example: Any = None) -> Encoder:
         """The encoder for rows of this kind. `example` is a row of an array, which a function takes as it is."""

@@ -48,7 +48,7 @@ class FirstRows:
             return None
         tables = [*self._chunks(), chunk]
         choice = model.preprocessor.choice
-        schema = infer_table_schema(tables, model.config.stream, choice, by_position=False)
+        schema = infer_table_schema(tables, model.preprocessor.settings, choice, by_position=False)
         fresh = None if _kinds(schema) == _kinds(model.schema) else Model.start(model.config, schema, choice)
         preprocessor = (fresh or model).preprocessor
         try:
@@ -65,7 +65,8 @@ class FirstRows:
 
         assert fresh.monitor is not None and model.monitor is not None
         fresh.target = target
-        fresh.monitor = fresh.monitor.start(x.shape[1], max(model.monitor.rows - self.count, 0))
+        features = fresh.trainer.spec.without_inputs.size
+        fresh.monitor = fresh.monitor.start(features, max(model.monitor.rows - self.count, 0))
         fresh.learn_weighted(x, y, np.concatenate([some for *_, some in calls]))
         later_alerts = [alert for alert in fresh.monitor.alerts if alert["row"] >= model.monitor.rows]
         fresh.monitor.alerts = model.changes() + later_alerts

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.layout import KIND_SETTINGS
-from oddl_jax.data.preprocessing.preprocessor import infer_schema, is_numeric_frame, is_table
+from oddl_jax.data.preprocessing.preprocessor import are_texts, infer_schema, is_numeric_frame, is_table
 from oddl_jax.encoders.choice import EncoderLike, new_choice, with_encoder
 from oddl_jax.errors import OddlError
 from oddl_jax.estimators import decisions
@@ -25,7 +25,7 @@ from oddl_jax.model.ineffective import warn_of_ineffective_settings
 from oddl_jax.model.model import Model, refuse_tracers
 from oddl_jax.model.weights import checked_weights
 from oddl_jax.settings.config import Config
-from oddl_jax.settings.presets import changes_from, get_config, resolve_method
+from oddl_jax.settings.presets import changes_from, get_config, reading_of, resolve_method
 from oddl_jax.storage.workdir import Workdir
 
 PREFIX = "settings__"  # the setting `gate.ridge` is the parameter `settings__gate__ridge`, or `settings__gate.ridge`
@@ -36,14 +36,14 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     """A scikit-learn classifier that learns in one pass over the rows, in the order given.
 
     It takes vectors (N, D), images (N, H, W) or (N, H, W, C), a sparse matrix, any library's data frame, or a list of
-    dicts. Threads may predict while one learns. A call that fails or is interrupted leaves the estimator as it was.
-    The methods that change it return it.
+    texts or dicts. Threads may predict while one learns. A call that fails or is interrupted leaves the estimator as it
+    was. The methods that change it return it.
 
     Args:
       method: any method that suits the `custom` config and learns from labels.
       settings: changes to that config, such as `{"memory": 500}`. `set_params` reaches one as `settings__memory`.
-      encoder: a pretrained model's name or folder, "auto", or a function from a batch to features. X may then be texts,
-        image files or Pillow images, and a table's free text goes through it.
+      encoder: a pretrained model's name or folder, "auto", or a function from a batch to features. Texts go through it,
+        and X may then be image files or Pillow images too.
       class_weight: None for probabilities that follow the stream's class frequencies, "balanced" for every class to
         count equally, or a dict from labels to weights, which multiply their rows' sample weights.
       random_state: the seed, an integer.
@@ -84,6 +84,11 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
         self.positive = positive
         self.threshold = threshold
         self.alert_budget = alert_budget
+
+    @property
+    def encoder_(self) -> str | None:
+        """The name of the fitted model's encoder, such as the one that "auto" chose."""
+        return (self.model_.schema.encoder or {}).get("name")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -265,7 +270,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             has_encoder = self.encoder is not None or (self.settings or {}).get("stream.encoder")
             reads_columns = any(f"stream.{name}" in (self.settings or {}) for name in KIND_SETTINGS)
             is_numeric = not is_table(X) or (is_numeric_frame(X) and not reads_columns)
-            return is_numeric and not has_encoder
+            return is_numeric and not has_encoder and not are_texts(X)
         schema = self.model_.schema
         has_only_numbers = all(entry["kind"] == "number" for entry in schema.columns or [])
         is_numeric = not is_table(X) or is_numeric_frame(X)
@@ -346,7 +351,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
     def _new_model(self, X: Any) -> Model:
         config = self._config()
         choice = new_choice(config, self.encoder)
-        schema = infer_schema(X, config.stream, choice)
+        schema = infer_schema(X, reading_of(config), choice)
         if hasattr(self, "feature_names_in_"):  # lets `oddl predict` match a table's columns by name
             # Each is empty until it has held a number, since pandas gives a blank column of words as floats.
             columns = [{"name": name, "kind": "number", "empty": True} for name in self.feature_names_in_]

@@ -28,7 +28,7 @@ from oddl_jax.model.pipeline import check_lengths
 from oddl_jax.model.row_by_row import RowByRow
 from oddl_jax.model.weights import checked_weights, in_place_of_shares
 from oddl_jax.settings.config import Config
-from oddl_jax.settings.presets import changes_from, get_config, resolve_method
+from oddl_jax.settings.presets import changes_from, get_config, reading_of, resolve_method
 from oddl_jax.storage.workdir import Workdir
 
 Row = Mapping[Any, Any]
@@ -230,6 +230,6 @@ class StreamEstimator:
     def _new_model(self, chunk: Chunk) -> Model:
         config = self._config()
         choice = new_choice(config, self.encoder, progress=False)
-        model = Model.start(config, infer_table_schema([chunk], config.stream, choice, by_position=False), choice)
+        model = Model.start(config, infer_table_schema([chunk], reading_of(config), choice, by_position=False), choice)
         warn_of_ineffective_settings(config, model.trainer.spec, model.trainer.learner, is_table=True)
         return model

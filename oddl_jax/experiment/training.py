@@ -34,7 +34,7 @@ from oddl_jax.model.ineffective import warn_of_ineffective_settings
 from oddl_jax.model.model import Model
 from oddl_jax.model.targets import target_of
 from oddl_jax.settings.config import Config
-from oddl_jax.settings.presets import check_labels, for_own_data, resolve_method
+from oddl_jax.settings.presets import check_labels, for_own_data, reading_of, resolve_method
 from oddl_jax.settings.registry import METHODS
 from oddl_jax.storage import layout
 from oddl_jax.storage.workdir import Workdir
@@ -117,7 +117,7 @@ def train(
                 pool = held.enter_context(Workers(workers, ray))
                 choice = choice and choice.adapted(functools.partial(sharing.encoding_on, pool))
             stream = sources.open_stream(
-                config.stream,
+                reading_of(config),
                 config.seed,
                 sources.resolve_data_dir(data_dir),
                 schema=parent.read_schema() if parent else None,
@@ -134,7 +134,7 @@ def train(
             if pool and not choice and not learner.abilities.editing:
                 raise OddlError(
                     f"workers would have nothing to do: there is no encoder, and this {config.method} model cannot be "
-                    "merged. ridge can, and so can oddl_plus with mixture.experts=densities"
+                    "merged. ridge can, and so can oddl_plus without neural experts"
                 )
             warn_of_ineffective_settings(config, stream.spec, learner, is_table=stream.schema.columns is not None)
             held.enter_context(folder.locked())
@@ -211,7 +211,7 @@ def _starting_point(
         return Model.start(config, stream.schema, None, stream.spec, learner), Position()
     earlier, _ = parent.restore(encoder)
     target = target_of(stream.schema, has_classes=bool(earlier.labels))
-    model = earlier.continued(Preprocessor(stream.schema, config.stream, None), target)
+    model = earlier.continued(Preprocessor(stream.schema, reading_of(config), None), target)
     waiting = model.trainer.waiting
     return model, Position(
         first_row=model.trainer.samples_seen,

@@ -117,17 +117,27 @@ def fit(usual: Combination, scores: Scores, y: np.ndarray, importance: np.ndarra
 
 
 def select(
-    usual: Combination, scores: Scores, y: np.ndarray, importance: np.ndarray, required: Collection[str] = ()
+    usual: Combination,
+    scores: Scores,
+    y: np.ndarray,
+    importance: np.ndarray,
+    required: Collection[str] = (),
+    optional: Collection[str] = (),
 ) -> Combination:
-    """`fit`, without the members that hardly shorten the code. A few rows are no evidence against any."""
-    least_gain = min(LEAST_GAIN, importance.sum() / FEW_ROWS)
+    """`fit`, without the members that hardly shorten the code. A few rows are evidence only against the `optional`."""
+    gain_of_few = min(LEAST_GAIN, importance.sum() / FEW_ROWS)
+
+    def without(left_out: str) -> tuple[float, Combination, float]:
+        """By how many nats the member falls short of the gain that would keep it, then the fit of the others."""
+        others = {name: usual.weights[name] for name in best.weights if name != left_out}
+        smaller, nats = fit(usual._replace(weights=others), scores, y, importance)
+        return (LEAST_GAIN if left_out in optional else gain_of_few) - (nats - shortest), smaller, nats
+
     best, shortest = fit(usual, scores, y, importance)
     while len(best.weights) > 1:
         candidates = [name for name in reversed(best.weights) if name not in required]
-        others = ({name: usual.weights[name] for name in best.weights if name != left} for left in candidates)
-        fits = [fit(usual._replace(weights=weights), scores, y, importance) for weights in others]
-        smaller, nats = min(fits, key=lambda fitted: fitted[1])
-        if nats >= shortest + least_gain:
+        shortfall, smaller, nats = max(map(without, candidates), key=lambda outcome: outcome[0])
+        if shortfall <= 0:
             break
         best, shortest = smaller, nats
     return best

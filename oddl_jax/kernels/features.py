@@ -9,7 +9,6 @@ from jax import Array
 
 from oddl_jax.kernels.precise import matmul
 
-Spans = tuple[tuple[int, int], ...]  # the start and stop of each encoder's features in a row
 PATCH_SIDE = 6
 POOLS_PER_SIDE = 3
 MOST_POSITIONS_PER_SIDE = 32
@@ -116,14 +115,6 @@ def fit_projection(key: Array, x: Array, mask: Array, count: int, with_bias: boo
 def projected_features(projection: Projection, x: Array) -> Array:
     """Scaled rows (N, D) -> (N, K) of unit length."""
     return unit_length(jax.nn.relu(matmul(projection.gain * x, projection.weights) + projection.bias))
-
-
-def other_columns(size: int, pretrained: Spans) -> np.ndarray:
-    """The places in a row of `size` features that do not hold an encoder's."""
-    is_other = np.ones(size, bool)
-    for start, stop in pretrained:
-        is_other[start:stop] = False
-    return np.flatnonzero(is_other)
 
 
 def unit_length(x: Array) -> Array:

@@ -87,10 +87,10 @@ def scatter_trace(sums: Sums) -> Array:
     return sum(map(jnp.trace, sums.gram)) - jnp.square(sums.by_class.sum(0)).sum() / _total(sums.counts)
 
 
-def penalty(trace: Any, rows: Any, ridge: float) -> Array:
+def penalty(trace: Any, rows: Any, ridge: float) -> Any:
     """`ridge` times a row's total variance, so that it fades as rows accumulate. `trace` is the `scatter_trace`."""
     # The floor keeps the matrix positive definite in float32 on streams of millions of rows.
-    return trace * jnp.maximum(ridge / rows, 1e-7) + 1e-6
+    return trace * (ridge / rows).clip(min=1e-7) + 1e-6
 
 
 def solve(sums: Sums, ridge: float) -> tuple[Solution, Array]:

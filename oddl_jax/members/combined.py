@@ -63,6 +63,12 @@ def combined(config: Config, spec: Spec, members: Sequence[Member], sample_rows:
         waiting = IntakeState._make(part if part is live.intake.waiting else None for part in live.intake)
         return EnsembleState._make([waiting, None])
 
+    def widen(live: EnsembleState) -> EnsembleState:
+        """A column that proves to be text brings members with it."""
+        key = live.intake.key
+        new = {member.name: member.init(key) for member in ensemble.members if member.name not in live.members}
+        return live._replace(members=live.members | new)
+
     updating = Updating(stepped, ensemble.update) if all(member.update for member in ensemble.members) else None
     return Learner(
         init=jax.jit(lambda key: State(ensemble.init(key), cache=fingerprints_of(no_rows, spec) if editor else ())),
@@ -71,6 +77,7 @@ def combined(config: Config, spec: Spec, members: Sequence[Member], sample_rows:
         readout=lambda state: ensemble.solve(state.live),
         grow=lambda state: (editor.absorb(state) if editor else State(ensemble.absorb(state.live)), {}),
         usual_novelty=_usual_novelty,
+        widen=widen,
         weighted_step=step,
         abilities=Abilities(editing=editor, updating=updating, combining=Combining(weights_of, in_use)),
     )

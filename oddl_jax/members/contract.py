@@ -69,6 +69,7 @@ class Member(NamedTuple):
       editing: what a member with `learn` needs in order to forget, join classes and be merged.
       update: `update(solution, rows)` returns the solution after a few more rows of known classes, or None if it is
         time to solve again. Without it, the first prediction after any learning solves again.
+      optional: whether it has no weight until held-out rows show that it helps.
     """
 
     name: str
@@ -81,6 +82,7 @@ class Member(NamedTuple):
     scaled: bool = True
     editing: MemberEditing | None = None
     update: Callable[[Any, WeightedRows], Any | None] | None = None
+    optional: bool = False
 
 
 class TrainedMember(NamedTuple):

@@ -47,6 +47,7 @@ def density_member(spec: Spec) -> Member:
     Returns:
       The member "densities", for `combined`.
     """
+    spec = spec.without_inputs
     if spec.is_image:
         raise OddlError("mixture.experts=densities needs vectors or an encoder, and these rows are images")
 

@@ -104,7 +104,7 @@ class Ensemble:
         self.trained = next((member for member in members if isinstance(member, TrainedMember)), None)
         if not self.members or len({member.name for member in self.members}) + bool(self.trained) < len(members):
             raise OddlError("an ensemble is a list of one or more Members, whose names differ")
-        self.intake = Intake(config, spec.without_inputs, sample_rows)
+        self.intake = Intake(config, spec.without_tokens, sample_rows)
         self.is_balanced = config.stream.class_weight == "balanced"
         self.held_out_rows = sample_rows
         self._restarts = {member.name: compiling.jit(member.init) for member in self.members}
@@ -115,7 +115,7 @@ class Ensemble:
 
     def receive(self, state: EnsembleState, batch: Batch, weights: Array | None = None) -> tuple[EnsembleState, Array]:
         """Also returns whether `absorb` must run before the next batch."""
-        intake, is_full = self.intake.receive(state.intake, batch._replace(x=self.spec.features_of(batch.x)), weights)
+        intake, is_full = self.intake.receive(state.intake, batch._replace(x=self._without_tokens(batch.x)), weights)
         return state._replace(intake=intake), is_full
 
     def absorb(self, state: EnsembleState, plan: Absorption | None = None) -> EnsembleState:
@@ -147,7 +147,9 @@ class Ensemble:
         standing = class_sample.standing_for(rows, priorities[first], counts).weights * rows.have_others(counts)
         weights = {member.name: _usual_weights(member, evidence) for member in self.members}
         usual = combiner.unfitted(weights, not self.is_balanced, counts)
-        combination = combiner.select(usual, _scores(evidence), rows.y, self._importance(rows.y, standing, counts))
+        optional = [member.name for member in self.members if member.optional]
+        importance = self._importance(rows.y, standing, counts)
+        combination = combiner.select(usual, _scores(evidence), rows.y, importance, optional=optional)
         readout = Readout(intake.scaling, solutions, combination)
         if experts is not None and withheld is not None:
             return self._refined(readout, trees.take(evidence, slice(len(withheld.y))), experts, withheld)
@@ -157,7 +159,7 @@ class Ensemble:
 
     def predict(self, readout: Readout, x: Array) -> Prediction:
         """Only the members that have a solution in the readout are evaluated."""
-        features = self.spec.features_of(x)
+        features = self._without_tokens(x)
         scaled = self.intake.scale(readout.scaling, features)
         evidence = {
             member.name: _as_evidence(
@@ -196,13 +198,16 @@ class Ensemble:
                 return None
         return Readout(readout.scaling, solutions, readout.combination._replace(counts=counts), fit=trees.Memo(fit))
 
+    def _without_tokens(self, x: Any) -> Any:
+        return x[:, ~self.spec.lies_in(self.spec.inputs)] if self.spec.inputs else x
+
     def _ordered_sample(self, intake: IntakeState, withheld: WeightedRows | None) -> tuple[WeightedRows, np.ndarray]:
         """Its rows and their priorities: the withheld rows first, and then the classes in turns."""
         rows, priorities = class_sample.contents(intake.sample)
         order = class_sample.in_turns(rows.y)
         if withheld is None:
             return rows.take(order), priorities[order]
-        withheld = withheld._replace(x=self.spec.features_of(withheld.x))
+        withheld = withheld._replace(x=self._without_tokens(withheld.x))
         places = fingerprints.find_rows(rows, withheld, self.intake.spec)
         order = order[~np.isin(order, places)]
         return withheld.join(rows.take(order)), np.append(np.zeros(len(withheld.y)), priorities[order])

@@ -8,7 +8,6 @@ import pandas as pd
 
 from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.spec import Spec
-from oddl_jax.kernels.features import other_columns
 
 SKETCH_SIZE = 8
 # An encoder rounds otherwise on another machine, or in bfloat16. So its features are matched within this root mean
@@ -38,7 +37,7 @@ class Fingerprints(NamedTuple):
 def fingerprints_of(rows: WeightedRows, spec: Spec) -> Fingerprints:
     """A zero adds nothing to a hash, so a row keeps its hash when features are appended for new categories."""
     flat = rows.x.reshape(len(rows.y), spec.size)
-    values = flat[:, other_columns(spec.size, spec.pretrained)] if spec.pretrained else flat
+    values = flat[:, ~spec.lies_in(spec.pretrained)] if spec.pretrained else flat
     if not spec.is_image:
         values = np.where(np.isnan(values), np.float32(np.nan), values + np.float32(0)).view(np.uint32)
     # RandomState's stream is frozen by NumPy, and stored fingerprints depend on it.

@@ -78,11 +78,12 @@ class _Gate:
 
     def __init__(self, config: Config, spec: Spec, with_novelty: bool) -> None:
         self.settings = config.gate
-        self.spec = spec
+        self.spec = spec.without_inputs
         self.with_novelty = with_novelty
         self.block_rows = intake.block_rows(config)
-        self.is_encoded = bool(intake.encoded_spans(config, spec))
-        self.filters = config.gate.filters or (512 if spec.is_colour or self.is_encoded else 256)
+        self.is_encoded = bool(intake.encoded_spans(config, self.spec))
+        is_sketch = spec.words and spec.pretrained and not config.stream.encoder  # which is too noisy to gain from more
+        self.filters = config.gate.filters or (512 if spec.is_colour or (self.is_encoded and not is_sketch) else 256)
         self.fit = devices.jit_gathered(self._fit)
         self.add = devices.jit_gathered(self._add)
 
@@ -202,7 +203,7 @@ def _solved(state: GateState, strength: float) -> GateSolution:
     if strength < LARGEST_RIDGE and not ((recall[counts > 0] > 0) & (recall[counts > 0] < 1.01)).all():
         return _solved(state, RIDGE_FACTOR * strength)
     inverse = ridge_updates.Inverse(factor, np.zeros((0, len(factor)), np.float32), trace)
-    penalty = float(ridge.penalty(float(trace), max(float(counts.sum()), ridge.TINY), strength))
+    penalty = float(ridge.penalty(float(trace), np.maximum(counts.sum(), ridge.TINY), strength))
     return GateSolution(state.extractor, regression, trees.Memo(LastSolve(inverse, strength, penalty)))
 
 

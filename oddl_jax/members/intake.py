@@ -9,7 +9,7 @@ from jax import Array
 
 from oddl_jax.core import memory
 from oddl_jax.core.batch import Batch, WeightedRows, padded
-from oddl_jax.core.spec import Spec
+from oddl_jax.core.spec import Spans, Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, devices, features, scaling, trees
 from oddl_jax.members import class_sample
@@ -53,10 +53,16 @@ def block_rows(config: Config) -> int:
     return -(-ROWS_AT_ONCE // config.stream.batch_size) * config.stream.batch_size
 
 
-def encoded_spans(config: Config, spec: Spec) -> features.Spans:
+def encoded_spans(config: Config, spec: Spec) -> Spans:
     """The parts of a vector that are scaled as a whole, by their length."""
     whole_row = () if spec.is_image else ((0, spec.size),)
     return {"auto": spec.pretrained, "yes": spec.pretrained or whole_row, "no": ()}[config.gate.features]
+
+
+def other_columns(config: Config, spec: Spec) -> np.ndarray:
+    """The places in a row of the features that lie in no such part."""
+    features = spec.without_inputs
+    return np.flatnonzero(~spec.is_input)[~features.lies_in(encoded_spans(config, features))]
 
 
 def waiting_rows(state: IntakeState) -> WeightedRows:
@@ -83,17 +89,19 @@ class Intake:
         self.spec = spec
         self.batch_size = config.stream.batch_size
         self.capacity = block_rows(config)
-        self._spans = encoded_spans(config, spec)
-        self._columns = features.other_columns(spec.size, self._spans)
+        self._features = spec.without_inputs
+        self._spans = encoded_spans(config, self._features)
+        self._columns = other_columns(config, spec)
         self._rescales = config.gate.rescale and not spec.is_image and len(self._columns) > 0
-        to_rescale_by = int(np.clip(MOST_SAMPLE_VALUES // spec.first_size, 2 * ROWS_AT_ONCE, MOST_SAMPLE_ROWS))
+        affordable_rows = MOST_SAMPLE_VALUES // self._features.first_size
+        to_rescale_by = int(np.clip(affordable_rows, 2 * ROWS_AT_ONCE, MOST_SAMPLE_ROWS))
         self.sample_rows = max(sample_rows, to_rescale_by * self._rescales)
         self._update_moments = devices.jit_gathered(scaling.update_moments)
         self._with_late_features = devices.jit_gathered(scaling.with_late_features)
 
     def init(self, key: Array) -> IntakeState:
         # A feature that was appended is a new category's, so it was zero in the earlier rows, and not blank.
-        rows = jnp.asarray(self._columns >= self.spec.first_size, jnp.float32)
+        rows = jnp.asarray(np.arange(len(self._columns))[::-1] < self.spec.added, jnp.float32)
         unfitted = Scaling(scaling.empty_moments(len(rows))._replace(rows=rows), jnp.zeros(()))
         waiting = memory.empty_memory(self.capacity, self.spec, extras=jnp.zeros(()))
         sample = class_sample.empty_sample(self.sample_rows, self.spec)
@@ -106,15 +114,16 @@ class Intake:
         return state._replace(waiting=waiting), waiting.offered + self.batch_size > self.capacity
 
     def scale(self, fitted: Scaling | None, x: Array) -> Array:
-        """Vectors (N, D) -> (N, D): each encoder's features at unit length, then the other columns, standardised.
+        """Vectors (N, D) -> (N, F): each encoder's features at unit length, then the other columns, standardised.
 
         An encoder's features share one scale. Scaling each by its own spread would blow up those that carry nothing.
         """
         if fitted is None:
             return x
-        encoded = [features.unit_length(jnp.nan_to_num(x[:, start:stop])) for start, stop in self._spans]
+        plain = self.spec.features_of(x)
+        encoded = [features.unit_length(jnp.nan_to_num(plain[:, start:stop])) for start, stop in self._spans]
         standardise = scaling.bounded if self._rescales else scaling.squash
-        columns = standardise(fitted.moments, x[:, self._columns] if self._spans else x)
+        columns = standardise(fitted.moments, x[:, self._columns] if self._spans else plain)
         return jnp.concatenate([*encoded, fitted.column_weight * columns], 1)
 
     def scaled(self, fitted: Scaling | None, rows: WeightedRows) -> WeightedRows:
@@ -146,7 +155,8 @@ class Intake:
         sampled, priorities = class_sample.contents(state.sample)
         is_whole = class_sample.whole_classes(sampled, counts).all() and not state.sample.is_of_a_part
         some = sampled.take(slice(2 * ROWS_AT_ONCE))
-        if state.scaling.column_weight:
+        is_first = not state.scaling.column_weight
+        if not is_first:
             starts_to_vary, may_not_suit = self._looks_shifted(state.scaling, rows)
             if starts_to_vary:
                 moments = self._with_late_features(state.scaling.moments, self._moments_of(rows))
@@ -158,13 +168,13 @@ class Intake:
                 return Absorption(state, rows)
         sample = state.sample._replace(stood_in=jax.device_put(not is_whole))
         state = state._replace(scaling=self._fitted(self._moments_of(sampled), some), sample=sample)
-        return Absorption(state, rows, class_sample.standing_for(sampled, priorities, counts))
+        return Absorption(state, rows, None if is_first else class_sample.standing_for(sampled, priorities, counts))
 
     def _moments_of(self, rows: WeightedRows) -> scaling.Moments:
         return scaling.moments_of(rows.x[:, self._columns])
 
     def _standardised(self, moments: scaling.Moments, rows: WeightedRows) -> np.ndarray:
-        return self.scaled(Scaling(moments, np.float32(1)), rows).x[:, self.spec.size - len(self._columns) :]
+        return self.scaled(Scaling(moments, np.float32(1)), rows).x[:, self._features.size - len(self._columns) :]
 
     def _fitted(self, moments: scaling.Moments, rows: WeightedRows) -> Scaling:
         # However many the other columns are, together they count for no more than one text or image.

@@ -23,7 +23,7 @@ def editing_of(trainer: Trainer, action: str) -> Editing:
     if trainer.learner.abilities.editing is None:
         raise OddlError(
             f"this {trainer.config.method} model cannot {action}, since what it has learned is not sums of rows. "
-            "ridge can, and so can oddl_plus with an encoder or with mixture.experts=densities. Nothing was changed"
+            "ridge can, and so can oddl_plus without neural experts. Nothing was changed"
         )
     return trainer.learner.abilities.editing
 

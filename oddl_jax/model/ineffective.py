@@ -4,7 +4,7 @@ from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import warn
 from oddl_jax.settings.config import Config
-from oddl_jax.settings.registry import CLASS_WEIGHT, METHODS, SHARED_SETTINGS
+from oddl_jax.settings.registry import CLASS_WEIGHT, METHODS, SHARED_SETTINGS, WORDS
 
 _TASKS = "classes_per_task visits shuffle_classes renumber_classes imbalance permutations"
 _TABLE = "target domain ignore numeric text dates date_order header quotes encoding sheet decimal"
@@ -29,6 +29,7 @@ def _by_method(config: Config, spec: Spec, learner: Learner) -> list[Rule]:
     rules = [
         (True, [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], on_method),
         (keeps_its_rule, [CLASS_WEIGHT], f"{on_method}, which keeps the rule of its paper"),
+        (not method.reads(WORDS), [WORDS], on_method),
         (not spec.num_classes, [CLASS_WEIGHT], "without classes"),
         (True, [key for key in shared if not method.reads(key)], on_method),
     ]

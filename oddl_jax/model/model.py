@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from oddl_jax.core.learner import Prediction
 from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.model import corrections
 from oddl_jax.model.decision import Decision, class_named
+from oddl_jax.model.novelty import required_novelty
 from oddl_jax.model.pipeline import Pipeline, check_lengths
 from oddl_jax.model.targets import Classes, Numbers
 from oddl_jax.model.weights import checked_weights, in_place_of_shares
@@ -94,7 +96,7 @@ class Model(Pipeline):
     def rename_labels(self, names: Mapping[Any, Any]) -> Self:
         """Renames classes. Those that come to share a name become one class.
 
-        Every method can rename. Joining classes needs `ridge`, or `oddl_plus` with class densities.
+        Every method can rename. Joining classes needs `ridge`, or `oddl_plus` without neural experts.
 
         Args:
           names: the new label for each old one that is to change.
@@ -113,7 +115,7 @@ class Model(Pipeline):
         return renamed
 
     def drop_labels(self, labels: Iterable[Any]) -> Self:
-        """Removes classes, and the copies of their rows. It needs `ridge`, or `oddl_plus` with class densities.
+        """Removes classes, and the copies of their rows. It needs `ridge`, or `oddl_plus` without neural experts.
 
         How the rows varied within their class may stay in the sums. To erase that too, `forget` them.
 
@@ -128,7 +130,7 @@ class Model(Pipeline):
         return self.corrected(*corrections.drop(self.trainer, self.labels, labels))
 
     def forget(self, x: Any, y: Any, *, sample_weight: Any = None) -> Self:
-        """Takes learned rows out again. It needs `ridge`, or `oddl_plus` with class densities.
+        """Takes learned rows out again. It needs `ridge`, or `oddl_plus` without neural experts.
 
         The rows leave the sums, every buffer and sample, and the encoder's cache. A class with no rows left is removed.
 
@@ -180,9 +182,7 @@ class Model(Pipeline):
             raise OddlError(self.target.without_classes)
         if not is_traced(x):
             return self.target.probabilities(self.predict_rows(self.encoded(x)).probabilities.astype(float))
-        with jax.core.eval_context():  # what the predictor keeps must not belong to the caller's trace
-            readout = self.predictor.readout
-        return self.target.probabilities(self.predictor.learner.predict(readout, self._traced_rows(x)).probabilities)
+        return self.target.probabilities(self._traced_prediction(x).probabilities)
 
     def predict_interval(self, x: Any) -> np.ndarray:
         """Predicts intervals that should hold the target 90% of the time. It needs a model for regression.
@@ -198,14 +198,19 @@ class Model(Pipeline):
         return np.asarray(self.predict_rows(self.encoded(x)).outputs, float)[:, 1:]
 
     def score_samples(self, x: Any) -> Any:
-        """Estimates each row's log-density under the mixture. It needs a method whose experts have VAEs.
+        """Scores how like the learned data each row is. It needs a method that models the density of rows.
 
         Args:
           x: N rows, of the kind that the model was trained on.
 
         Returns:
-          (N,) importance-weighted lower bounds, in nats. A low value marks a novel row.
+          (N,) scores, low for a novel row. With VAEs they are importance-weighted lower bounds on the log-density, in
+            nats. Otherwise they are minus the `novelty`.
         """
+        with jax.core.eval_context():
+            has_vaes = self.predictor.has_vaes
+        if not has_vaes:
+            return -(required_novelty(self._traced_prediction(x)) if is_traced(x) else self.novelty(x))
         if not is_traced(x):
             return self.predictor.vaes.log_densities(self._learner_rows(x), NOVELTY_SAMPLES)[0]
         with jax.core.eval_context():
@@ -271,6 +276,11 @@ class Model(Pipeline):
 
     def _learner_rows(self, x: Any) -> np.ndarray:
         return self.origins.centre(self.encoded(x))
+
+    def _traced_prediction(self, x: Array) -> Prediction:
+        with jax.core.eval_context():  # what the predictor keeps must not belong to the caller's trace
+            readout = self.predictor.readout
+        return self.predictor.learner.predict(readout, self._traced_rows(x))
 
     def _traced_rows(self, x: Array) -> Array:
         """`_learner_rows` without the checks of values, and without rounding pixels, which would end a gradient."""

@@ -1,6 +1,7 @@
 """Novelty scores, and the threshold above which a row counts as novel."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +9,18 @@ from oddl_jax.core.learner import Prediction
 from oddl_jax.errors import OddlError
 
 
-def novelty_of(prediction: Prediction) -> np.ndarray | None:
+def novelty_of(prediction: Prediction) -> Any:
     """(N,): the learner's own measure, or minus its best expert's ELBO. None if it has no density."""
-    if prediction.novelty is not None:
-        return np.asarray(prediction.novelty, float)
-    return None if prediction.affinity is None else -np.asarray(prediction.affinity, float).max(1)
+    if prediction.novelty is None and prediction.affinity is not None:
+        return -prediction.affinity.max(1)
+    return prediction.novelty
+
+
+def required_novelty(prediction: Prediction) -> Any:
+    novelty = novelty_of(prediction)
+    if novelty is None:
+        raise OddlError("this method has no density, so it cannot say what is novel. Use oddl_plus")
+    return novelty
 
 
 def novelty_threshold(usual: np.ndarray, false_alarms: float) -> float:

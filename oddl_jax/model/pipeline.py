@@ -28,6 +28,7 @@ from oddl_jax.model.targets import Classes, Target, target_of
 from oddl_jax.model.trainer import Progress, Trainer
 from oddl_jax.model.weights import Weighting
 from oddl_jax.settings.config import Config
+from oddl_jax.settings.presets import reading_of
 
 MOST_SUMMED = 1_000_000
 
@@ -70,11 +71,11 @@ class Pipeline:
             spec = with_trainable_encoder(schema.spec(FIRST_CLASS_CAPACITY), schema.encoder, choice)
         return cls(
             config,
-            Preprocessor(schema, config.stream, choice),
+            Preprocessor(schema, reading_of(config), choice),
             target_of(schema, has_classes=spec.num_classes > 0),
             Origins.start(0 if spec.is_image else spec.size, spec.regression, fixed=np.flatnonzero(spec.is_input)),
             Trainer.start(config, spec, learner),
-            Monitor.start(spec.size) if config.stream.is_prequential else None,
+            Monitor.start(spec.without_inputs.size) if config.stream.is_prequential else None,
         )
 
     @property
@@ -105,9 +106,11 @@ class Pipeline:
             self, preprocessor=preprocessor, target=target, trainer=self.trainer.copy(), monitor=monitor
         )
         if len(blank := preprocessor.table.blank[self.trainer.spec.size :]):
-            model.trainer.add_features(blank)
-            model.origins = self.origins.with_features(blank)
-            model.monitor = monitor and monitor.restarted(model.trainer.spec.size)
+            model.trainer.add_features(blank, preprocessor.schema.spec(0).words)
+            spec = model.trainer.spec
+            model.origins = self.origins.with_features(blank, fixed=np.flatnonzero(spec.is_input))
+            if monitor and spec.added > self.trainer.spec.added:
+                model.monitor = monitor.restarted(spec.without_inputs.size)
         return model
 
     def prepared(
@@ -128,10 +131,9 @@ class Pipeline:
         for progress in self.trainer.learn(self.origins.centre(rows), labels, copies):
             if self.monitor and progress.predictions is not None:
                 arrivals = self.monitor.rows + np.arange(progress.rows) + self.config.stream.label_delay
-                self.monitor.see_inputs(progress.x)
-                self.monitor.see_outcomes(
-                    progress.x, progress.labels, progress.predictions, arrivals, progress.probabilities
-                )
+                x = self.trainer.spec.features_of(progress.x)
+                self.monitor.see_inputs(x)
+                self.monitor.see_outcomes(x, progress.labels, progress.predictions, arrivals, progress.probabilities)
             yield progress
             vars(self).pop("predictor", None)
 

@@ -12,7 +12,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.experts.scoring import ExpertScorer
 from oddl_jax.kernels import compiling
 from oddl_jax.kernels.chunks import CHUNK, apply_in_chunks, size_for
-from oddl_jax.model.novelty import novelty_of, novelty_threshold
+from oddl_jax.model.novelty import novelty_threshold, required_novelty
 from oddl_jax.model.trainer import Progress, Trainer
 
 MOST_LATER_ROWS = 1000  # that are kept for updating a readout
@@ -99,8 +99,10 @@ class Predictor:
     @property
     def vaes(self) -> ExpertScorer:
         if self.experts is None or not self.has_vaes:
-            hint = ". Use novelty" if self.learner.usual_novelty else ""
-            raise OddlError("this method has no VAE, so it cannot score, sample or reconstruct rows" + hint)
+            raise OddlError(
+                "this model has no VAE, so it cannot sample or reconstruct rows. ODDL's methods can, and so can "
+                "oddl_plus with mixture.experts=networks"
+            )
         return self.experts
 
     @property
@@ -127,10 +129,7 @@ class Predictor:
         return prediction
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
-        novelty = novelty_of(self.predict(x, with_novelty=True))
-        if novelty is None:
-            raise OddlError("this method has no density, so it cannot say what is novel. Use oddl_plus")
-        return novelty
+        return required_novelty(self.predict(x, with_novelty=True)).astype(float)
 
     def novelty_threshold(self, false_alarms: float, x: np.ndarray | None = None) -> float:
         """From familiar rows x, or else from those that the learner keeps for this."""

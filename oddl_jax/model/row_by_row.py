@@ -147,11 +147,12 @@ class RowByRow:
     def _tell_monitor(self) -> Monitor:
         monitor, inputs, outcomes = self._watched
         monitor = monitor.copy()
+        spec = self._model.trainer.spec
         if inputs:
-            monitor.see_inputs(np.array(inputs))
+            monitor.see_inputs(spec.features_of(np.array(inputs)))
         if outcomes:
             x, y, outputs, rows = map(np.array, zip(*outcomes, strict=True))
             answers = outputs.argmax(1) if self.target.labels else outputs
-            monitor.see_outcomes(x, y.astype(self._model.trainer.spec.target_dtype), answers, rows, outputs)
+            monitor.see_outcomes(spec.features_of(x), y.astype(spec.target_dtype), answers, rows, outputs)
         self._watched = _Watched(monitor, [], [])
         return monitor

@@ -11,10 +11,10 @@ import numpy as np
 
 from oddl_jax import forks
 from oddl_jax.core import loop
-from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches, padded
+from oddl_jax.core.batch import Batch, WeightedRows, make_batches, padded
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
-from oddl_jax.core.spec import Spec, has_label
+from oddl_jax.core.spec import Spans, Spec, has_label
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import compiling, trees
 from oddl_jax.model import resizing
@@ -23,6 +23,7 @@ from oddl_jax.settings.config import Config
 
 CHUNK_ROWS = 1000
 CHUNK_BYTES = 2**20
+QUICK_ROWS = 2000
 MOST_ROWS = 2**31 - 2**20  # positions are int32
 _copy = jax.jit(trees.copy)  # one call, where a copy of each array would take longer than a small batch does
 
@@ -123,7 +124,7 @@ class Trainer:
 
     def compiles_quickly(self, rows: int = 0) -> bool:
         """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
-        is_small = self.samples_seen + rows <= SHORT and not self.spec.is_image
+        is_small = self.samples_seen + rows <= QUICK_ROWS and not self.spec.is_image
         return self.config.run.quick_compile or (is_small and self.learner.abilities.updating is not None)
 
     def learn(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:
@@ -285,10 +286,10 @@ class Trainer:
         if self._lack_room(labels).any():
             self._resize(dataclasses.replace(self.spec, num_classes=resizing.room_for(int(labels.max()) + 1)))
 
-    def add_features(self, blank: np.ndarray) -> None:
+    def add_features(self, blank: np.ndarray, words: tuple[Spans, ...] = ()) -> None:
         """Makes the rows wider, and keeps what was learned. `blank` is what the new features were in earlier rows."""
-        size = self.spec.size + len(blank)
-        self._resize(dataclasses.replace(self.spec, shape=(size,), added=size - self.spec.first_size))
+        wider = dataclasses.replace(self.spec, shape=(self.spec.size + len(blank),), words=words)
+        self._resize(dataclasses.replace(wider, added=wider.without_inputs.size - self.spec.without_inputs.first_size))
         blanks = np.tile(blank, (len(self.waiting.x), 1))
         self.waiting = self.waiting._replace(x=np.hstack([self.waiting.x, blanks], dtype=self.spec.dtype))
 

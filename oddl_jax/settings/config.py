@@ -62,6 +62,7 @@ class StreamSettings(Section):
     categorical: str = setting("", "a table's columns to read as categories, or its target as classes")
     numeric: str = setting("", "a table's columns to read as numbers, separated by commas")
     text: str = setting("", "a table's columns to read as free text, separated by commas")
+    words: bool = setting(True, "give a text's n-grams to the methods that read them")
     dates: str = setting("", "a table's columns to read as dates, separated by commas")
     date_order: str = setting("auto", "how a table writes 01/02/2024", among="auto day_first month_first")
     header: bool = setting(True, "whether a table has a header; without one, columns are named 1, 2, ...")
@@ -167,9 +168,10 @@ class MixtureSettings(Section):
     trial_rows: int = setting(0, "oddl_plus: rows after which experts that trail the gate stop training; 0 is never")
     experts: str = setting(
         "auto",
-        "oddl_plus: neural experts, or a density for each class; auto is densities with --encoder",
+        "oddl_plus: neural experts, or a density for each class; auto is networks only for raw images",
         among="auto networks densities",
     )
+    trees: bool = setting(True, "oddl_plus: beside the densities, fit trees to the columns of a table or a vector")
     reference: str = setting(
         "evaluator", "what Eq. 29 compares frozen experts with; labels misses fewer changes", among="evaluator labels"
     )

@@ -9,8 +9,8 @@ from typing import Any
 
 from oddl_jax.errors import OddlError
 from oddl_jax.files import tables_of
-from oddl_jax.settings.config import Config, as_given
-from oddl_jax.settings.registry import METHODS, find_method
+from oddl_jax.settings.config import Config, StreamSettings, as_given
+from oddl_jax.settings.registry import METHODS, WORDS, find_method
 
 _TABLES = tables_of(__file__)
 
@@ -139,6 +139,16 @@ def resolve_method(config: Config) -> Config:
 def trains_encoder(config: Config) -> bool:
     method = find_method(config.method)
     return method.trains_encoder or (config.expert.classifier == "pretrained" and method.reads("expert.classifier"))
+
+
+def reading_of(config: Config) -> StreamSettings:
+    """The settings by which rows are read for the config's method. Networks and regressions read no n-grams."""
+    stream = config.stream
+    method = find_method(config.method)
+    has_networks = method.built_in and method.reads("mixture.experts") and config.mixture.experts == "networks"
+    has_classes = stream.labelled and stream.task != "regression"
+    reads_words = WORDS in (method.uses or ()) and has_classes and not has_networks
+    return dataclasses.replace(stream, words=stream.words and reads_words)
 
 
 def check_labels(config: Config, labelled: bool) -> None:

@@ -21,6 +21,7 @@ PACKAGE = Path(__file__).parent.parent
 IMPORT_ITS_FILE = "import its file"  # the command line gives other advice
 SHARED_SETTINGS = ("memory", "expert", "mixture", "gate", "adapter", "mdl")  # those that only a method reads
 CLASS_WEIGHT = "stream.class_weight"  # a method that follows it lists it in `uses`
+WORDS = "stream.words"  # likewise. Only such a method's rows carry n-grams
 _SECTIONS = (*SHARED_SETTINGS, "stream", "run")
 _BUILT_IN = [
     f"oddl_jax.methods.{module}"  # in the order of `--help`
@@ -85,7 +86,8 @@ def register_method(
       settings: a dataclass with a default for every field. Its fields become the settings `name.field`.
       about: the method's line in `oddl --help`.
       uses: the shared settings that the method reads, as sections ("expert") or keys ("mixture.window"). Changing any
-        other gives a warning. Without `uses`, none does.
+        other gives a warning. Without `uses`, none does. With "stream.words" among them, rows carry the n-grams of
+        their texts, in `spec.words`.
       labels: True if the method needs labels, False if it must be given none, and None if it takes either.
       shuffled: whether its stream is shuffled first, as for an i.i.d. upper bound.
       regression: whether it can predict numbers, as `Prediction.numbers`, when `spec.regression` is true.
@@ -111,7 +113,7 @@ def register_method(
         _check_settings(name, settings)
     uses = None if uses is None else tuple(uses)
     for key in uses or ():
-        if key.partition(".")[0] not in SHARED_SETTINGS and key != CLASS_WEIGHT:
+        if key.partition(".")[0] not in SHARED_SETTINGS and key not in (CLASS_WEIGHT, WORDS):
             raise OddlError(f"{name} uses {key!r}, which is in none of {', '.join(SHARED_SETTINGS)}")
     source = _source(sys._getframe(1).f_code.co_filename, factory)
     if isinstance(factory, str):

@@ -159,10 +159,12 @@ class Checkpoints:
         find_method(config.method)
         manifest = snapshot.manifest
         stored = {name: _with_tuples(manifest[name]) for name in _OF_THE_SPEC}
-        spec = Spec(**stored, inputs=preprocessor.schema.spec(0).inputs)
+        implied = preprocessor.schema.spec(0)
+        spec = Spec(**stored, inputs=implied.inputs, words=implied.words)
         monitor = None
         if config.stream.is_prequential:
-            monitor = Monitor.from_arrays(snapshot.changing, manifest["alerts"], spec.size, manifest["learned"])
+            features = spec.without_inputs.size
+            monitor = Monitor.from_arrays(snapshot.changing, manifest["alerts"], features, manifest["learned"])
         trainer = forks.deferred(lambda: self._restore_trainer(config, spec, preprocessor, snapshot))
         origins = Origins.from_array(snapshot.changing["origins"])
         target = target_of(preprocessor.schema, has_classes=spec.num_classes > 0)

@@ -111,7 +111,14 @@ def _record_to_4(record: Record) -> Record:
     is_image = len(schema["shape"]) == 3
     if penalty == 0.05 and (is_image or settings["method"] == "oddl_lora"):  # that is what 0 now does for these
         penalty = 0.0
-    return _with_old_defaults(record, {"gate.ridge": penalty} | ({"gate.tones": False} if is_image else {}))
+    values: Record = {"gate.ridge": penalty}
+    if is_image:
+        values["gate.tones"] = False
+    elif settings["stream.order"] != "drift":
+        experts = settings["mixture.experts"]
+        has_networks = experts == "networks" or (experts == "auto" and not schema["encoder"])
+        values |= {"mixture.experts": "networks"} if has_networks else {"mixture.trees": False}
+    return _with_old_defaults(record, values)
 
 
 def upgrade_record(record: Record) -> Record:

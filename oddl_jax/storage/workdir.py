@@ -14,6 +14,7 @@ from oddl_jax.encoders.choice import EncoderLike, stored_choice
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.model.model import Model
 from oddl_jax.settings.config import Config, stored_config
+from oddl_jax.settings.presets import reading_of
 from oddl_jax.storage import layout, provenance
 from oddl_jax.storage.checkpoint import Checkpoints
 
@@ -132,7 +133,7 @@ class Workdir:
             self._finish_a_killed_save()
         config = self.read_config()
         schema = self.read_schema()
-        preprocessor = Preprocessor(schema, config.stream, stored_choice(schema.encoder, encoder))
+        preprocessor = Preprocessor(schema, reading_of(config), stored_choice(schema.encoder, encoder))
         model = self.checkpoints.restore(config, preprocessor, snapshot)
         if warn_if_unfinished and not extra["complete"]:
             warn(

@@ -22,7 +22,7 @@ def _as_images(x: np.ndarray) -> np.ndarray | None:
 
 def _check_numeric(x: np.ndarray, source: str) -> None:
     if x.ndim < 2 or 0 in x.shape[1:]:
-        hint = ". Texts and image files need an encoder" if x.dtype.kind in "UOT" else ""
+        hint = ". Image files need an encoder" if x.dtype.kind in "UOT" else ""
         raise OddlError(
             f"{source}: expected rows of vectors (N, D) or images (N, H, W[, C]), and each row has shape {x.shape[1:]}"
             + hint

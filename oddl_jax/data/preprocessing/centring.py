@@ -84,9 +84,10 @@ class Origins:
         features, constants, constant_origins, latest = array[:-1].reshape(4, -1)
         return cls(features, constants, constant_origins, latest, float(array[-1]))
 
-    def with_features(self, blank: np.ndarray) -> Self:
-        """With more features. `blank` is what they were in the earlier rows: 0 or NaN."""
+    def with_features(self, blank: np.ndarray, fixed: Any = slice(0)) -> Self:
+        """With more features. `blank` is what they were in the earlier rows: 0 or NaN. `fixed` is as in `start`."""
         table = np.hstack([self.to_array()[:-1].reshape(4, -1), [blank] * 4])
+        table[1:, fixed] = np.nan
         return self.from_array(np.append(table, self.target))
 
     @functools.cached_property

@@ -50,6 +50,11 @@ def widened(
             entries += more_room(vectorizer.slots[name], map(cells.category_key, values), entries)
     if unknown and rows_before is not None:
         entries += _new_columns(vectorizer, entries, dataclasses.replace(chunk, columns=unknown), settings, rows_before)
+    for entry in [entry for entry in entries if entry["kind"] == "text" and not entry.get("ignored")]:
+        is_late = settings.words and entry not in vectorizer.entries
+        takes_on_members = not (settings.is_prequential or settings.encoder)
+        if (is_late and takes_on_members) or entry["name"] in vectorizer.word_places:
+            entries += layout.word_room(entry["name"], samples.longest_text(chunk.values(entry["name"])), entries)
     return entries if len(entries) > len(vectorizer.entries) else None
 
 
@@ -106,4 +111,6 @@ def _laid_out(
         column.first_row += rows_before
     notation = notation or samples.find_notation(sample.columns, settings.decimal)[0]
     entries, _ = layout.lay_out(sample, settings, notation, by_position=False)
-    return [entry for entry in entries if entry["kind"] != "sparse"]
+    for entry in entries:
+        entry.pop("start", None)  # the scaling of a row cannot change
+    return [entry for entry in entries if entry["kind"] not in ("sparse", "words")]

@@ -98,7 +98,7 @@ def _guess_words(name: str, values: list[Any], notation: Notation) -> Guess:
     if distinct > 16 and sum(bool(_DECIMAL_START.match(text)) for text in texts) > len(texts) / 2:
         return Guess("number", "its values start like decimal numbers")  # the vectorizer reports unreadable values
     phrases = [text for text in texts if " " in text or not text.isascii()]
-    mean_words = sum(len(hashing.words(text)) for text in phrases) / len(texts)
+    mean_words = sum(map(hashing.word_count, phrases)) / len(texts)
     varied = distinct / len(texts)
     signs_of_text = [mean_words >= 3, varied > 0.5, distinct > ENOUGH_VALUES]
     if mean_words >= 2 and sum(signs_of_text) >= 2:

@@ -14,6 +14,13 @@ TEXT_WIDTH = 512
 # Chinese and Japanese are written without spaces, so each of their characters counts as a word.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}\x00-\x2f\x3a-\x40\x5b-\x60\x7b-\xbf\u2010-\u205e\u3000-\u303f]+")
+_RUN_TOGETHER = re.compile("[\u0e00-\u109f\u1780-\u17ff]")  # Thai, Lao, Tibetan, Burmese and Khmer
+LETTERS_PER_WORD = 4
+
+
+def word_count(text: str) -> float:
+    """An estimate, in scripts that have several letters to a word and no spaces."""
+    return len(words(text)) + len(_RUN_TOGETHER.findall(text)) / LETTERS_PER_WORD
 
 
 def words(text: str) -> list[str]:

@@ -1,12 +1,13 @@
 """From a sample and the user's settings to a schema's columns."""
 
+import itertools
 import math
 import re
 from collections.abc import Collection
 
 import numpy as np
 
-from oddl_jax.data.preprocessing import dates, hashing
+from oddl_jax.data.preprocessing import dates, hashing, ngrams
 from oddl_jax.data.preprocessing.guesses import ENOUGH_VALUES, Guess, guess_kind
 from oddl_jax.data.preprocessing.samples import ColumnSample, Sample, listed
 from oddl_jax.data.preprocessing.vectorizer import Entry, width_of
@@ -62,19 +63,33 @@ def lay_out(
     for entry in features:
         if entry["kind"] == "category":
             entry["width"] = category_width(entry["width"], features, spare)
-    texts = [entry for entry in features if choice and entry["kind"] == "text"]
-    _fit_widths([entry for entry in features if entry not in texts])
+    texts = [entry for entry in features if entry["kind"] == "text"]
+    _fit_widths([entry for entry in features if not (choice and entry in texts)])
     if choice and not texts:
         raise OddlError(
             f"{settings.path or 'X'}: no column was taken for free text, so the encoder has nothing to read. "
             "Name one with --set=stream.text=COLUMN"
         )
-    for entry in texts:
-        assert choice is not None
-        start = sum(map(width_of, features[: features.index(entry)]))
-        entry |= {"encoder": "pretrained", "width": choice.open("text").size, "start": start}
+    sampled = [next(column for column in sample.columns if column.name == entry["name"]) for entry in texts]
+    for entry, column in zip(texts, sampled, strict=True):
+        if choice:
+            choice.suit([str(value) for each in sampled for value in each.values])
+            entry |= {"encoder": "pretrained", "width": choice.open("text").size}
+        entry["start"] = sum(map(width_of, features[: features.index(entry)]))
+        features += word_room(column.name, column.longest, features) if settings.words else []
     unused = sorted((entry for entry in entries if entry["kind"] == "unused"), key=lambda entry: entry["name"])
     return features + unused, guesses
+
+
+def word_room(name: str, text: str, entries: list[Entry]) -> list[Entry]:
+    """Entries to append to the `entries`, so that a column has room for the n-grams of this text."""
+    present = sum(entry["width"] for entry in entries if (entry["kind"], entry["name"]) == ("words", name))
+    first = sum(map(width_of, entries)) - present
+    return [
+        {"name": name, "kind": "words", "width": room - smaller, "first": first + smaller}
+        for smaller, room in itertools.pairwise([0, *ngrams.ROOMS])
+        if present < room <= ngrams.room_for(text)
+    ]
 
 
 def sparse_entry(is_wide: bool) -> Entry:
@@ -88,7 +103,7 @@ def category_width(values: int, entries: list[Entry], spare: int = SPARE_FEATURE
 
 
 def free_features(entries: list[Entry]) -> int:
-    return MOST_FEATURES - sum(width_of(entry) for entry in entries if "start" not in entry)
+    return MOST_FEATURES - sum(width_of(entry) for entry in entries if not entry.keys() & {"start", "first"})
 
 
 def table_schema(entries: list[Entry], choice: EncoderChoice | None) -> Schema:
@@ -140,7 +155,7 @@ def _guess_all(sample: Sample, settings: StreamSettings, notation: Notation) -> 
 def _wordiest_column(sample: Sample, settings: StreamSettings, guesses: dict[str, Guess]) -> dict[str, Guess]:
     """For an encoder, when no column is plainly free text, as in a table's first few rows: that of the most words."""
     mean_words = {
-        column.name: sum(len(hashing.words(str(value))) for value in column.values) / len(column.values)
+        column.name: sum(hashing.word_count(str(value)) for value in column.values) / len(column.values)
         for column in sample.columns
         if column.values
         and guesses[column.name].kind in ("category", "unused")
@@ -175,7 +190,7 @@ def _entry(column: ColumnSample, guess: Guess, settings: StreamSettings, notatio
         if guess.is_tentative:
             entry["tentative"] = True
     elif guess.kind == "text":
-        entry |= {"width": hashing.TEXT_WIDTH, "encoder": "hashed"}
+        entry |= {"width": hashing.TEXT_WIDTH, "encoder": "ngrams"}
     elif guess.kind == "date":
         entry["order"] = dates.order_of(column.values) if settings.date_order == "auto" else settings.date_order
     elif guess.kind == "number":

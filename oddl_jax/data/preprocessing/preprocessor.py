@@ -12,12 +12,13 @@ import pandas as pd
 from PIL import Image
 
 from oddl_jax.data.preprocessing import arrays, encoded, growth, layout, samples
-from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Entry, Vectorizer, width_of
+from oddl_jax.data.preprocessing.vectorizer import NAMED_KINDS, Entry, Vectorizer, quoted, width_of
 from oddl_jax.data.readers import chunks, image_folders
 from oddl_jax.data.readers.cells import Notation
-from oddl_jax.data.readers.chunks import Chunk
+from oddl_jax.data.readers.chunks import Chunk, Column
 from oddl_jax.data.stream import Schema
 from oddl_jax.encoders.choice import EncoderChoice
+from oddl_jax.encoders.rows import checked
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
 
@@ -32,6 +33,23 @@ def is_numeric_frame(x: Any) -> bool:
     return isinstance(x, pd.DataFrame) and all(map(pd.api.types.is_numeric_dtype, x.dtypes))
 
 
+def _is_image_file(value: Any) -> bool:
+    is_named_so = isinstance(value, str) and os.path.splitext(value)[1].lower() in image_folders.SUFFIXES
+    return is_named_so and os.path.isfile(value)
+
+
+def are_texts(x: Any) -> bool:
+    """Whether x is one text to a row, some of which may be missing."""
+    if not (isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1):
+        return False
+    first = next((value for value in x if not (pd.api.types.is_scalar(value) and pd.isna(value))), None)
+    return isinstance(first, str) and not _is_image_file(first)
+
+
+def _text_table(x: Any, name: str) -> Chunk:
+    return Chunk([Column(name, [checked("text", text) for text in x], declared="text")], range(len(x)), "X")
+
+
 def _first(x: Any) -> Any:
     if isinstance(x, str | os.PathLike | Image.Image) or not hasattr(x, "__len__") or not len(x):
         raise OddlError(f"X must be a list or an array of one or more rows, not {x!r:.60}")
@@ -42,8 +60,7 @@ def _features(x: Any, choice: EncoderChoice, kind: str | None) -> encoded.Featur
     """`kind` is that of the encoder, if it is known."""
     first = _first(x)
     if isinstance(first, str):
-        looks_like_image = os.path.splitext(first)[1].lower() in image_folders.SUFFIXES and os.path.isfile(first)
-        return encoded.encode_items(choice, kind or ("image" if looks_like_image else "text"), x, "X")
+        return encoded.encode_items(choice, kind or ("image" if _is_image_file(first) else "text"), x, "X")
     if pd.api.types.is_scalar(first) and pd.isna(first):
         return encoded.encode_items(choice, "text", x, "X")
     has_several_sizes = isinstance(x, list | tuple) and len({np.shape(row) for row in x}) > 1
@@ -56,6 +73,9 @@ def infer_schema(x: Any, settings: StreamSettings, choice: EncoderChoice | None)
     """The schema that a model's first rows call for."""
     if is_table(x):
         return infer_table_schema([chunks.from_rows(x)], settings, choice, by_position=True)
+    if are_texts(x):
+        name = x.name if isinstance(x, pd.Series) and isinstance(x.name, str) else "text"
+        return infer_table_schema([_text_table(x, name)], settings, choice, by_position=True)
     return _features(x[:100], choice, None).schema if choice else arrays.describe(x, "X", settings.image_size)
 
 
@@ -151,8 +171,10 @@ class Preprocessor:
                 self.table.require_columns([x])
             return x
         named = [entry for entry in self.schema.columns or [] if entry["kind"] in NAMED_KINDS]
-        if len(named) == 1 and named[0]["kind"] == "text" and isinstance(_first(x), str) and not is_table(x):
-            x = [{named[0]["name"]: text} for text in x]
+        if len(named) == 1 and named[0]["kind"] == "text" and not is_table(x) and np.ndim(_first(x)) == 0:
+            return _text_table(x, named[0]["name"])
+        if self.schema.columns and are_texts(x):
+            raise OddlError(f"X is one text to a row, and the model takes a table with {quoted(self.table.features)}")
         if self.schema.columns is None or not is_table(x):
             return None
         chunk = chunks.from_rows(x)

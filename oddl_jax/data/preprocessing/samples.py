@@ -29,6 +29,7 @@ class ColumnSample:
     rows: int = 0  # that have the column, be it with a blank
     values: list[Any] = dataclasses.field(default_factory=list)  # drawn from all that are not blank, in their order
     distinct: dict[Any, None] = dataclasses.field(default_factory=dict)  # every different value, up to a limit
+    longest: str = ""  # in bytes, of all its texts
     _first: list[Any] = dataclasses.field(default_factory=list)
     _share: float = 1.0  # the chance that a value is drawn
 
@@ -44,6 +45,7 @@ class ColumnSample:
 
     def add(self, values: Any, most: int, random: np.random.Generator) -> None:
         self.rows += len(values)
+        self.longest = self.longest if isinstance(values, np.ndarray) else longest_text([self.longest, *values])
         if len(self.distinct) < min(MOST_DISTINCT, 3 * most):
             with contextlib.suppress(TypeError):  # lists cannot be keys, and are no features
                 different = np.unique(values) if isinstance(values, np.ndarray) else dict.fromkeys(values)
@@ -89,6 +91,11 @@ def take_sample(chunks: Iterable[Chunk]) -> Sample:
         sample.rows += len(chunk)
     sample.columns = list(columns.values())
     return sample
+
+
+def longest_text(values: Iterable[Any]) -> str:
+    texts = (value for value in values if isinstance(value, str))
+    return max(texts, key=lambda text: len(text.encode(errors="replace")), default="")
 
 
 def _filled(values: Any, most: int) -> list[Any]:

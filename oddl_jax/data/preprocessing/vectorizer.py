@@ -7,7 +7,8 @@ A schema's `columns` are JSON objects with a `name` and a `kind`. Those with fea
 | number   | 1        | `unit`, written after each value; `decimal`, `grouped`: of values that came as text |
 | category | `width`  | `values`: those with a feature of their own                                         |
 | date     | 6        | `order` of day and month, if known                                                  |
-| text     | `width`  | `encoder`: "hashed", or "pretrained" with the `start` of its features in the row     |
+| text     | `width`  | `encoder`: "pretrained", "ngrams" or "hashed"; `start` in the row, if scaled as one |
+| words    | `width`  | room for the n-grams of the text of that name, and the `first` place of it in a row |
 | sparse   | `width`  | `values`. It has no name, and takes every column that the schema does not name      |
 | more     | `width`  | further room for the values of the category of that name, or of the sparse entry     |
 | retired  | `width`  | the place of a column that turned out to be of another kind, and was appended anew   |
@@ -26,7 +27,7 @@ from typing import Any
 
 import numpy as np
 
-from oddl_jax.data.preprocessing import dates, hashing
+from oddl_jax.data.preprocessing import dates, hashing, ngrams
 from oddl_jax.data.preprocessing.arrays import LARGEST_VALUE, TOO_LARGE
 from oddl_jax.data.readers import cells
 from oddl_jax.data.readers.cells import Notation, name_key
@@ -51,7 +52,7 @@ def feature_names(schema: Schema) -> list[str]:
     names = np.array([entry["name"] for entry in entries for _ in range(width_of(entry))], object)
     if sparse := Vectorizer(entries).sparse:
         names[sparse.places] = sparse.keys + ["sparse features"] * (sparse.width - len(sparse.keys))
-    return names.tolist()
+    return names[~schema.spec(0).is_input].tolist() if entries else []
 
 
 def quoted(names: Iterable[str]) -> str:
@@ -74,13 +75,17 @@ class Vectorizer:
         self.features: dict[str, tuple[Entry, slice]] = {}
         self.slots: dict[str, hashing.Slots] = {}
         self.sparse: hashing.Slots | None = None
+        self.word_places: dict[str, np.ndarray] = {}
         blanks: list[float] = []
         for entry in entries:
             place = slice(len(blanks), len(blanks) + width_of(entry))
             blanks += [math.nan if entry["kind"] in ("number", "date") else 0.0] * width_of(entry)
             self._register(entry, place)
-        self.blank = np.array(blanks)
-        self.pretrained = {name: place for name, (entry, place) in self.features.items() if "start" in entry}
+        is_only_text = all(entry["kind"] in ("text", "words", "unused") for entry in entries)
+        self.blank = np.array(blanks, np.float32 if is_only_text else float)  # those rows can be very wide
+        self.pretrained = {
+            name: place for name, (entry, place) in self.features.items() if entry.get("encoder") == "pretrained"
+        }
         self.text_places = [feature for place in self.pretrained.values() for feature in range(place.start, place.stop)]
         self.empty = [name for name, (entry, _) in self.features.items() if entry.get("empty")]
 
@@ -97,6 +102,8 @@ class Vectorizer:
             self.slots[name] = hashing.Slots(entry, places, CATEGORY_HASHES)
         elif entry["kind"] == "more" and (slots := self.slots.get(name, self.sparse)):
             slots.places = np.append(slots.places, places)
+        elif entry["kind"] == "words":
+            self.word_places[name] = np.append(self.word_places.get(name, places[:0]), places)
 
     def leaves_out(self, name: str) -> bool:
         return name_key(name) in self._others
@@ -228,6 +235,18 @@ class Vectorizer:
             x[rows, place] = self._dates(chunk, column, entry, extend)
         elif entry["encoder"] == "hashed":
             x[rows, place] = hashing.hashed_words(_as_texts(column.listed()), entry["width"])
+        elif entry["encoder"] == "ngrams" or name in self.word_places:
+            self._write_ngrams(x, column, name)
+
+    def _write_ngrams(self, x: np.ndarray, column: Column, name: str) -> None:
+        """A text that is longer than any learned may find too little room, and then keeps its lowest buckets."""
+        entry, place = self.features[name]
+        room = self.word_places.get(name, np.zeros(0, int))
+        for row, text in zip(column.rows or range(len(x)), _as_texts(column.listed()), strict=True):
+            buckets = ngrams.ngrams_of(text, name)
+            x[row, room[: len(buckets)]] = buckets[: len(room)]
+            if entry["encoder"] == "ngrams":
+                x[row, place] = ngrams.sketch(buckets, entry["width"])
 
     def _numbers(self, chunk: Chunk, column: Column, entry: Entry, extend: bool) -> Any:
         if len(column.values) == 1 and type(column.values[0]) is float and abs(column.values[0]) <= LARGEST_VALUE:

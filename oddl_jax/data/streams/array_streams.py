@@ -15,7 +15,7 @@ from oddl_jax import images
 from oddl_jax.data.preprocessing import arrays, encoded, frames
 from oddl_jax.data.preprocessing.label_columns import target_numbers
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY, ONE_LABEL, Vocabulary
-from oddl_jax.data.preprocessing.preprocessor import Preprocessor, infer_schema, is_table
+from oddl_jax.data.preprocessing.preprocessor import Preprocessor, are_texts, infer_schema, is_table
 from oddl_jax.data.preprocessing.samples import is_listed
 from oddl_jax.data.readers import image_folders, numpy_files
 from oddl_jax.data.stream import (
@@ -84,6 +84,18 @@ class Split(NamedTuple):
         if not schema.pixel_range:
             raise OddlError(f"{self.name}: these are images, and the model takes vectors")
         return np.stack([images.conform(self.x.open_one(self.x.items[i]), schema.shape) for i in places.tolist()])
+
+    @property
+    def has_texts(self) -> bool:
+        return not isinstance(self.x, _Pictures) and len(self.x.shape) == 1 and are_texts(self.x[next(self.places())])
+
+    def whole(self) -> Any:
+        return self.x if is_table(self.x) else self.x[np.arange(self.x.shape[0])]
+
+    def encoded_as(self, x: np.ndarray, schema: Schema) -> "Split":
+        """A table's or texts' rows x in their place. The source identifies them, since an encoder's last bits vary."""
+        digest = hashlib.sha256(repr(np.asarray(self.whole()).tolist()).encode(errors="replace")).digest()
+        return self._replace(x=x, features=encoded.Features(x, schema, digest, ()))
 
     def through(self, choice: EncoderChoice | None) -> "Split":
         """Through the encoder, if there is one. That reads each image at its own size."""
@@ -263,11 +275,14 @@ def open_arrays(
         others = opened(settings.test_path)[-1:]
     if settings.order == "domains":
         train, *others = map(_tasks_as_domains, [train, *others])
-    if is_table(train.x):
-        first = Preprocessor(schema or infer_schema(train.x, settings, choice), settings, choice)
-        preprocessor, x = first.extended(train.x)
-        train, others = train._replace(x=x), [split._replace(x=preprocessor.transform(split.x)) for split in others]
+    has_columns = all(earlier.columns for earlier in (schema, begun) if earlier)
+    if is_table(train.x) or (has_columns and train.has_texts):
+        reading = dataclasses.replace(settings, words=settings.words and labelled)
+        first = Preprocessor(schema or infer_schema(train.whole(), reading, choice), reading, choice)
+        preprocessor, x = first.extended(train.whole())
         schema, choice = preprocessor.schema, None
+        train = train.encoded_as(x, schema)
+        others = [split.encoded_as(preprocessor.transform(split.whole()), schema) for split in others]
     train = train.through(choice)
     schema = schema or train.schema(settings.image_size)
     schema = dataclasses.replace(schema, regression=labelled and settings.task == "regression")
@@ -295,7 +310,7 @@ def open_arrays(
     labels = vocabulary.labels if vocabulary else []
     targets = "a number to predict" if schema.regression else f"{len(labels)} classes"
     spec = schema.spec(FIRST_CLASS_CAPACITY * labelled)
-    reading = f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.shape}, {targets}"
+    remark = f"reading {'images' if spec.is_image else 'vectors'} of shape {spec.without_inputs.shape}, {targets}"
     length = leading_rows(len(rows.y), settings.fraction if settings.is_prequential else 1)
     return Stream(
         spec=spec,
@@ -304,7 +319,7 @@ def open_arrays(
         read=read_by_index(lambda places: (rows.take(places), rows.y[places]), length, train.x.shape[1:] or spec.shape),
         fingerprint=rows.digest.hexdigest(),
         test=test_set,
-        remarks=(reading, *remarks),
+        remarks=(remark, *remarks),
         test_fingerprint=test_digest.hexdigest(),
         examples=Examples(rows.take, rows.y, tasks),
         domains=train.domains,

@@ -228,7 +228,7 @@ class Table:
 
     def make_room(self) -> None:
         """Widens a stored schema for this file's new categories and kinds of column, before they are learned."""
-        columns = [Column(column.name, column.with_rare_values()) for column in self.sample.columns]
+        columns = [Column(column.name, [*column.with_rare_values(), column.longest]) for column in self.sample.columns]
         sampled = Chunk(columns, (), self.path)
         if entries := growth.widened(self.preprocessor.table, sampled, self.settings, rows_before=None):
             self.preprocessor = self.preprocessor.with_columns(entries)

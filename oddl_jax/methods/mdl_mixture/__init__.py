@@ -9,5 +9,5 @@ register_method(
     labels=True,
     drift=True,
     regression=True,
-    uses=("mdl.previous_label", "mdl.trees", "mdl.rare_classes", "stream.class_weight"),
+    uses=("mdl.previous_label", "mdl.trees", "mdl.rare_classes", "stream.class_weight", "stream.words"),
 )

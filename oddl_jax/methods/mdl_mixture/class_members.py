@@ -15,6 +15,7 @@ from oddl_jax.methods.mdl import probabilistic
 from oddl_jax.methods.mdl_mixture.forest import forest
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, masked_softmax, random_cosines, with_bias
 from oddl_jax.methods.mdl_mixture.neighbours import neighbours
+from oddl_jax.methods.mdl_mixture.words import word_counts
 from oddl_jax.settings.config import MdlSettings
 
 RATES = (0.005, 0.03, 0.15, 0.6)
@@ -104,10 +105,13 @@ def transitions(classes: int) -> Members:
 
 def class_members(spec: Spec, settings: MdlSettings) -> list[Members]:
     """Their order is that of the stored state."""
-    features = spec.size
-    first = spec.first_size
+    features = spec.without_inputs.size
+    first = spec.without_inputs.first_size
     classes = spec.num_classes
-    cosines = random_cosines(spec, RANDOM_FEATURES, frequency=2)
+    cosines = random_cosines(spec.without_inputs, RANDOM_FEATURES, frequency=2)
+
+    def raw(context: Context) -> Array:
+        return spec.features_of(context.raw[None])[0]
 
     def plain(context: Context) -> Array:
         return with_bias(context.x, first)
@@ -133,5 +137,6 @@ def class_members(spec: Spec, settings: MdlSettings) -> list[Members]:
         gaussians(features, classes, 100),
         gaussians(features, classes, 5000),
         *([transitions(classes)] if settings.previous_label else []),
-        *([forest("trees", lambda context: context.raw, features, Targets(classes))] if settings.trees else []),
+        *([forest("trees", raw, features, Targets(classes))] if settings.trees else []),
+        *([word_counts(spec)] if spec.words else []),
     ]

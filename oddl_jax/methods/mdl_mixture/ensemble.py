@@ -58,11 +58,11 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
     """Its trace holds the number of the member with the shortest code."""
 
     def init(key: Array) -> State:
-        return State(ScaledState(scaling.empty_moments(spec.size), mixing.init()))
+        return State(ScaledState(scaling.empty_moments(spec.without_inputs.size), mixing.init()))
 
     def forecast(live: ScaledState, row: Array) -> Forecast:
         raw = row.reshape(-1).astype(jnp.float32)
-        return mixing.forecast(live.inner, scaled.standard_scores(live.moments, raw), raw)
+        return mixing.forecast(live.inner, scaled.standard_scores(live.moments, spec.features_of(raw[None])[0]), raw)
 
     def learn_row(live: ScaledState, now: Forecast, record: Array, row: Batch, copies: Array | None) -> ScaledState:
         def learn_copy(_: Array, inner: Any) -> Any:
@@ -70,7 +70,7 @@ def code_length_ensemble(mixing: Mixing, spec: Spec) -> Learner:
             return with_history(mixing.learn(inner, fresh, record, row.y), inner)
 
         def learn(live: ScaledState) -> ScaledState:
-            moments = scaling.follow_moments(live.moments, now.context.raw[None], jnp.ones(1, bool))
+            moments = scaling.follow_moments(live.moments, spec.features_of(now.context.raw[None]), jnp.ones(1, bool))
             inner = mixing.learn(live.inner, now, record, row.y)
             if copies is not None:
                 inner = with_history(jax.lax.fori_loop(0, copies, learn_copy, live.inner), inner)

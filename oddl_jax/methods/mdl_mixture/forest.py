@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from oddl_jax.kernels.decision_trees import Splits, descend, scaled
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, code_weights, weighted_sum
-from oddl_jax.methods.mdl_mixture.tree_fitting import NODES, Splits, TreePlan, descend, fit_trees, scaled, stumps
+from oddl_jax.methods.mdl_mixture.tree_fitting import DEPTH, NODES, TreePlan, fit_trees, stumps
 
 BANK = 8
 RECENT, LONG, STORED = (slice(BANK * number, BANK * (number + 1)) for number in range(3))
@@ -78,7 +79,7 @@ def forest(name: str, inputs: Callable[[Context], Array], features: int, targets
         )
 
     def predict(state: Forest, context: Context) -> tuple[Array, tuple[Array, Array]]:
-        nodes = descend(state.splits, inputs(context))
+        nodes = descend(state.splits, inputs(context), DEPTH)
         leaves = state.leaves[np.arange(TREES), nodes]
         # Until a bank has trees, its empty slots are used: they are leaves that learn the overall mean.
         absence_bits = jnp.where(state.planted > 0, 0, 1e4)

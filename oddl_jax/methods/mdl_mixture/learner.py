@@ -17,7 +17,7 @@ def build(config: Config, spec: Spec) -> Learner:
     else:
         balanced = config.stream.class_weight == "balanced"
         members = class_members(spec, config.mdl)
-        mixing = class_mixing(members, spec.size, spec.num_classes, balanced, config.mdl.rare_classes)
+        mixing = class_mixing(members, spec.without_inputs.size, spec.num_classes, balanced, config.mdl.rare_classes)
     unused = Unused("run.quick_compile", "on mdl_mixture, whose step is compiled as one kernel")
     of_classes = [Unused("mdl.rare_classes", "in regression")] if spec.regression else []
     return code_length_ensemble(mixing, spec)._replace(unused=(unused, *of_classes))

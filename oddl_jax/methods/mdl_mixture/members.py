@@ -19,7 +19,7 @@ class Context(NamedTuple):
     """What is known when a row arrives."""
 
     x: Array  # (D,) standardised
-    raw: Array  # (D,) as it came; NaN is missing
+    raw: Array  # the row as it came, with any n-grams; NaN is missing
     change: Array  # (D,) since the last row learned
     previous: Array  # that row's class, one-hot (C,); or the last few numbers, the latest first
     known: Array  # (C,) bool: classes seen so far. For numbers, (1,): whether any has been

@@ -8,5 +8,5 @@ register_method(
     about="oddl_plus, and an adapter on the encoder for each domain",
     labels=True,
     trains_encoder=True,
-    uses=("memory", "gate", "adapter", "mixture.max_experts", "stream.class_weight"),
+    uses=("memory", "gate", "adapter", "mixture.max_experts", "stream.class_weight", "stream.words"),
 )

@@ -10,6 +10,7 @@ from oddl_jax.members.combined import as_router
 from oddl_jax.members.densities import density_member
 from oddl_jax.members.ensemble import Ensemble
 from oddl_jax.members.gate import gate_member
+from oddl_jax.members.tfidf import text_members
 from oddl_jax.methods.oddl.contracts import ExpansionRule, Initialiser, ReviewContext, Router
 from oddl_jax.methods.oddl_lora import experts
 from oddl_jax.methods.oddl_lora.adapters_member import Route, adapters_member
@@ -31,9 +32,9 @@ def adapter_router(config: Config, spec: Spec, route: Route | None = None) -> Ro
     Returns:
       The router, for `mixture_learner` with the base `oddl_lora`.
     """
-    frozen = spec.without_inputs
     adapters = adapters_member(AdapterModel(config.adapter, spec), route)
-    members: list = [gate_member(config, frozen, beside_densities=True), density_member(frozen), adapters]
+    members: list = [gate_member(config, spec, beside_densities=True), density_member(spec), adapters]
+    members += text_members(config, spec)
     return as_router(Ensemble(config, spec, members, config.memory))
 
 

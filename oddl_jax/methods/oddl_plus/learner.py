@@ -1,4 +1,4 @@
-"""The members of `oddl_plus`: the gate, and neural experts or class densities."""
+"""The members of `oddl_plus`: the gate with neural experts, or with class densities, words and trees."""
 
 from typing import Any
 
@@ -9,7 +9,10 @@ from oddl_jax.experts.model import ExpertModel
 from oddl_jax.members.combined import as_router, combined
 from oddl_jax.members.densities import density_member
 from oddl_jax.members.ensemble import Ensemble
+from oddl_jax.members.forests import trees_member
 from oddl_jax.members.gate import gate_member
+from oddl_jax.members.intake import other_columns
+from oddl_jax.members.tfidf import text_members
 from oddl_jax.methods.oddl import initialisers, policies
 from oddl_jax.methods.oddl.elbo_router import elbo_router
 from oddl_jax.methods.oddl.learner import assemble
@@ -20,6 +23,8 @@ from oddl_jax.methods.oddl_plus.trial import on_trial
 from oddl_jax.settings.config import Config
 
 MOST_WITHHELD_ROWS = 500
+NARROW_ROW = 512
+FILTERS_BESIDE_TREES = 128  # half of the usual number, for a quarter of the work
 
 
 def with_networks(config: Config, model: ExpertModel, replacements: dict[str, Any]) -> Learner:
@@ -41,9 +46,15 @@ def with_networks(config: Config, model: ExpertModel, replacements: dict[str, An
 
 def build(config: Config, spec: Spec) -> Learner:
     experts = config.mixture.experts
-    if experts == "networks" or not spec.num_classes or (experts == "auto" and not spec.pretrained):
-        return with_networks(config, expert_model(config, spec), {})
-    members = [gate_member(config, spec, beside_densities=True), density_member(spec)._replace(name="experts")]
+    if experts == "networks" or not spec.num_classes or (experts == "auto" and spec.is_image):
+        learner = with_networks(config, expert_model(config, spec), {})
+        return learner._replace(unused=(*learner.unused, Unused("mixture.trees stream.words", "with neural experts")))
+    has_trees = config.mixture.trees and len(other_columns(config, spec)) > 0
+    is_narrow = has_trees and not spec.pretrained and spec.without_inputs.first_size <= NARROW_ROW
+    for_gate = config.override({"gate.filters": config.gate.filters or FILTERS_BESIDE_TREES}) if is_narrow else config
+    members = [gate_member(for_gate, spec, beside_densities=True), density_member(spec)._replace(name="experts")]
+    members += text_members(config, spec)
+    members += [trees_member(config, spec)] if has_trees else []
     of_networks = "expert mixture.window mixture.probes mixture.max_experts mixture.trial_rows"
-    unused = Unused(of_networks, "when the experts of oddl_plus are class densities")
+    unused = Unused(of_networks, "without neural experts. For those, set mixture.experts=networks")
     return combined(config, spec, members, config.memory)._replace(unused=(unused,))
