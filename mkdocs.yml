@@ -66,6 +66,7 @@ nav:
       - how-to/late-labels.md
       - how-to/alerts.md
       - how-to/rare-events.md
+      - how-to/texts.md
       - how-to/encoders.md
       - how-to/adapters.md
       - how-to/novelty.md

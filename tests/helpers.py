@@ -28,7 +28,12 @@ SMALL = {
     "mixture.probes": 16,
     "gate.filters": 8,
 }
-SMALL_OWN = {"er_ace": {"expert.updates": 3}, "gdumb": {"gdumb.updates": 100}, "cn_dpm": {"cn_dpm.sleep_updates": 50}}
+SMALL_OWN = {
+    "er_ace": {"expert.updates": 3},
+    "gdumb": {"gdumb.updates": 100},
+    "cn_dpm": {"cn_dpm.sleep_updates": 50},
+    "oddl_plus": {"mixture.experts": "networks"},  # as on raw images
+}
 SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]
 FEATURES = 6
 

@@ -19,7 +19,7 @@ def unchanged(rows):
 
 def classifier(method, encoder=unchanged, class_weight="balanced", **settings):
     """By default `ridge` fits nothing to a random sample, so equal sums give equal probabilities."""
-    small = {"gate.filters": 16} | ({"memory": 200, "mixture.experts": "densities"} if method == "oddl_plus" else {})
+    small = {"gate.filters": 16} | ({"memory": 200} if method == "oddl_plus" else {})
     changes = {key.replace("__", "."): value for key, value in settings.items()}
     return OnlineClassifier(method, settings=small | changes, encoder=encoder, class_weight=class_weight)
 

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.tree import DecisionTreeClassifier
 
 from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, savings
-from oddl_jax.kernels import devices
+from oddl_jax.kernels import decision_trees, devices
 from oddl_jax.methods.mdl import letter_rules, probabilistic, prototypes
 from oddl_jax.methods.mdl.family import PRECISION, real_bits
 from oddl_jax.methods.mdl_mixture import class_members, members, neighbours, tree_fitting
@@ -118,7 +118,7 @@ def test_the_word_code_obeys_kraft():
 
 def leaves_of(splits, x):
     stacked = jax.tree.map(lambda array: jax.numpy.asarray(array[None]), splits)
-    return np.asarray(jax.vmap(lambda row: tree_fitting.descend(stacked, row)[0])(x))
+    return np.asarray(jax.vmap(lambda row: decision_trees.descend(stacked, row, tree_fitting.DEPTH)[0])(x))
 
 
 @pytest.mark.core

@@ -53,9 +53,8 @@ def test_save_and_load_give_identical_predictions_and_learn_on_alike(fitted, tmp
     loaded = OnlineClassifier.load(tmp_path / "model")
     assert loaded.get_params() == fitted.get_params() and [path.name for path in tmp_path.iterdir()] == ["model"]
     np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
-    np.testing.assert_array_equal(
-        *(model.partial_fit(X[:99], Y[:99]).predict_proba(X) for model in (loaded, copy.deepcopy(fitted)))
-    )
+    copies = copy.deepcopy([loaded, fitted])  # which solve afresh, whatever they have predicted
+    np.testing.assert_array_equal(*(model.partial_fit(X[:99], Y[:99]).predict_proba(X) for model in copies))
     with pytest.raises(OddlError, match="not be overwritten"):
         fitted.save(tmp_path)
 

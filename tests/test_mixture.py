@@ -47,7 +47,7 @@ def events_of(config, workdir, data):
 
 
 def fitted(x, y, **changes):
-    return OnlineClassifier("oddl_plus", settings=SMALL | changes).fit(x, y)
+    return OnlineClassifier("oddl_plus", settings=SMALL | {"mixture.experts": "networks"} | changes).fit(x, y)
 
 
 def test_frozen_experts_never_change_and_traces_are_logarithmic():

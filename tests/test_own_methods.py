@@ -149,7 +149,8 @@ def warned_keys(method, data=DATA, config="custom", **changes):
 def test_a_setting_without_effect_draws_a_warning():
     changes = {"memory": 9, "expert__latents": 3, "expert__width": 5, "gate__ridge": 1.0, "mixture__threshold": 9.0}
     assert warned_keys("replay", **changes) == {"expert.latents", "gate.ridge", "mixture.threshold"}
-    assert warned_keys("oddl_plus", **changes) == {"mixture.threshold"}
+    assert warned_keys("oddl_plus", **changes) == {"mixture.threshold", "expert.latents", "expert.width"}
+    assert warned_keys("oddl_plus", **changes, mixture__experts="networks") == {"mixture.threshold"}
     assert warned_keys("ridge", linear__rate=1, stream__visits=2, stream__target="y") == {
         "linear.rate",
         "stream.visits",

@@ -140,7 +140,7 @@ def test_the_old_defaults_hold_under_todays_config_however_often_a_model_is_cont
     config = oddl_jax.get_config("custom", SMALL | {"method": "ridge"})
     rows = dict(np.load(stored / "format2" / "second-pictures.npz"))
     for name in ("second", "third"):
-        with pytest.warns(UserWarning, match="keeps gate.mirror=yes, stream.class_weight=balanced"):
+        with pytest.warns(UserWarning, match="keeps gate.mirror=yes, gate.tones=False, stream.class_weight=balanced"):
             oddl_jax.train(config, tmp_path / name, data=rows, continue_from=earlier, quiet=True)
         earlier = tmp_path / name
     with pytest.raises(oddl_jax.OddlError, match="cannot change"):

@@ -251,7 +251,8 @@ GUESSES = {
 
 
 def kinds(stream):
-    return {column["name"]: column["kind"] for column in stream.schema.columns if column["name"]}
+    named = [column for column in stream.schema.columns if column["name"] and column["kind"] != "words"]
+    return {column["name"]: column["kind"] for column in named}
 
 
 def test_guesses_rest_on_values_and_can_be_overruled(tmp_path):

@@ -17,7 +17,7 @@ def solves(monkeypatch):
     """Has an entry for each time that a model is solved."""
     calls = []
     select = combiner.select
-    monkeypatch.setattr(combiner, "select", lambda *arguments: calls.append(1) or select(*arguments))
+    monkeypatch.setattr(combiner, "select", lambda *given, **named: calls.append(1) or select(*given, **named))
     return calls
 
 

@@ -1,6 +1,6 @@
 """The time from a label to the next prediction, and the speed-up from a second worker."""
 
-import json
+import functools
 import os
 import sys
 import tempfile
@@ -10,28 +10,49 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks import edited_models
-from experiments.benchmarks.timing import ROOT, released_code, timed_process
+from experiments.benchmarks import own_data, own_texts
+from experiments.benchmarks.timing import seconds_of, timed_process
+from oddl_jax import OnlineClassifier, load_encoder
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
+from oddl_jax.encoders.language import FOR_ENGLISH
 from oddl_jax.members.ensemble import MOST_UPDATES
 
+FIRST_ROWS = 9000
+WARM_UP_STEPS = 10
 
-def after_each_label() -> dict[str, Any]:
-    """Today's steps include one new solve, as any stretch of that many does."""
-    train, _ = edited_models.banking77()
-    with tempfile.TemporaryDirectory() as folder, released_code() as release:
-        np.savez(f"{folder}/rows.npz", x=train.x, y=train.y)
 
-        def timed(method: str, source: Any, steps: int, warm_up: int) -> dict[str, float]:
-            script = str(Path(__file__).with_name("label_loop.py"))
-            command = [sys.executable, script, f"{folder}/rows.npz", method, str(steps), str(warm_up)]
-            return json.loads(timed_process(command, {"PYTHONPATH": str(source)})[1])
+def _label_loop(model: OnlineClassifier, x: Any, y: np.ndarray) -> dict[str, Any]:
+    """The steps include one new solve, as any stretch of that many does."""
+    model.fit(x[:FIRST_ROWS], y[:FIRST_ROWS]).predict(x[:1])
+    steps = range(FIRST_ROWS, FIRST_ROWS + WARM_UP_STEPS + MOST_UPDATES + 1)
 
-        return {
-            method: {"today": timed(method, ROOT, MOST_UPDATES + 1, 10), "release": timed(method, release, 3, 1)}
-            for method in edited_models.METHODS
-        }
+    def step(row: int) -> None:
+        model.partial_fit(x[row : row + 1], y[row : row + 1]).predict(x[row + 1 : row + 2])
+
+    seconds = [seconds_of(functools.partial(step, row)) for row in steps][WARM_UP_STEPS:]
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(Path(folder) / "model")
+        saved_bytes = sum(file.stat().st_size for file in Path(folder).rglob("*"))
+    return {"median": np.median(seconds), "mean": np.mean(seconds), "most": max(seconds), "bytes": saved_bytes}
+
+
+def after_each_label() -> dict[str, dict[str, float]]:
+    """The encoder's features are looked up in a dict, so that its time is left out."""
+    train = own_texts.intents("banking77")[0].sample(frac=1, random_state=0)
+    texts, labels = train.text.str.strip().tolist(), np.array(train.label.tolist())
+    features = dict(zip(texts, load_encoder(FOR_ENGLISH).encode(texts).features, strict=True))
+
+    def looked_up(batch: list[str]) -> np.ndarray:
+        return np.stack([features[text if text in features else texts[0]] for text in batch])
+
+    adult = own_data.split(own_data.read("adult"), 0)
+    return {
+        "`ridge` on Banking77 with MiniLM": _label_loop(OnlineClassifier("ridge", encoder=looked_up), texts, labels),
+        "`oddl_plus` on Banking77 with MiniLM": _label_loop(OnlineClassifier(encoder=looked_up), texts, labels),
+        "`oddl_plus` on Banking77 without an encoder": _label_loop(OnlineClassifier(), texts, labels),
+        "`oddl_plus` on `adult`": _label_loop(OnlineClassifier(), adult.x, adult.y),
+    }
 
 
 def workers() -> dict[str, Any]:

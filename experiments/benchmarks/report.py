@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from experiments.benchmarks import drift_report, race, service_report, waiting_report
+from experiments.benchmarks import drift_report, own_report, race, service_report, waiting_report
 from experiments.records import RESULTS, mean_and_deviation
 from oddl_jax.sweeps.table import markdown
 
@@ -165,6 +165,7 @@ _TABLES: dict[str, Callable[[Any], str]] = {
     "transformers": _transformers,
     "peft": _peft,
     "novelty": _novelty,
+    **own_report.TABLES,
     **service_report.TABLES,
     "precision": _precision,
     "shortcuts": _shortcuts,

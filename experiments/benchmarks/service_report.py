@@ -31,17 +31,12 @@ def _updates(values: list[dict[str, Any]]) -> str:
     return markdown(["Method", "Rows", "Mean difference", "Largest difference", "Same label (%)"], rows)
 
 
-def _after_each_label(values: dict[str, Any]) -> str:
-    rows = []
-    for method, sides in values.items():
-        today, release = sides["today"], sides["release"]
-        times = [
-            f"{1000 * seconds:,.0f}" for seconds in (today["median"], today["mean"], today["most"], release["mean"])
-        ]
-        sizes = [f"{side['bytes'] / 1e6:.0f}" for side in (today, release)]
-        rows.append([f"`{method}`", *times, f"{release['mean'] / today['mean']:.0f}×", *sizes])
-    header = ["Method", "Median (ms)", "Mean (ms)", "Longest (ms)", "Mean at 81303af (ms)", "Speed-up"]
-    return markdown([*header, "Saved (MB)", "At 81303af (MB)"], rows)
+def _after_each_label(values: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [name, *(f"{1000 * run[key]:,.0f}" for key in ("median", "mean", "most")), f"{run['bytes'] / 1e6:.0f}"]
+        for name, run in values.items()
+    ]
+    return markdown(["Model", "Median (ms)", "Mean (ms)", "Longest (ms)", "Saved (MB)"], rows)
 
 
 def _workers(values: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 Spans = tuple[tuple[int, int], ...]
+BUCKETS = 2**19  # a hashed n-gram is a number below this, and 0 is padding
 
 
 def has_label(y: np.ndarray) -> np.ndarray:

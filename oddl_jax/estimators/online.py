@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.layout import KIND_SETTINGS
-from oddl_jax.data.preprocessing.preprocessor import are_texts, infer_schema, is_numeric_frame, is_table
+from oddl_jax.data.preprocessing.preprocessor import first_string, infer_schema, is_numeric_frame, is_table
 from oddl_jax.encoders.choice import EncoderLike, new_choice, with_encoder
 from oddl_jax.errors import OddlError
 from oddl_jax.estimators import decisions
@@ -270,7 +270,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             has_encoder = self.encoder is not None or (self.settings or {}).get("stream.encoder")
             reads_columns = any(f"stream.{name}" in (self.settings or {}) for name in KIND_SETTINGS)
             is_numeric = not is_table(X) or (is_numeric_frame(X) and not reads_columns)
-            return is_numeric and not has_encoder and not are_texts(X)
+            return is_numeric and not has_encoder and first_string(X) is None
         schema = self.model_.schema
         has_only_numbers = all(entry["kind"] == "number" for entry in schema.columns or [])
         is_numeric = not is_table(X) or is_numeric_frame(X)

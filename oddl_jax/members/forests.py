@@ -28,6 +28,11 @@ FEWEST_NODES = 512
 THREADS = 4
 
 
+class Fit(NamedTuple):
+    out_of_bag: np.ndarray  # (N, C, 2) scores
+    room: np.ndarray  # (C,) the weight that each class may gain before the trees are fitted again
+
+
 class Forests(NamedTuple):
     """Most leaves hold one class, so a leaf has only the number of a row of `mixes`."""
 
@@ -36,12 +41,7 @@ class Forests(NamedTuple):
     mixes: Any  # (M, C) probabilities. The first C are the pure ones
     depth: Any
     shares: Any  # (C,) of the sample's weight
-    fit: "trees.Memo[Fit]"
-
-
-class Fit(NamedTuple):
-    out_of_bag: np.ndarray  # (N, C, 2) scores
-    room: np.ndarray  # (C,) the weight that each class may gain before the trees are fitted again
+    fit: trees.Memo[Fit] = trees.Memo()
 
 
 class Tree(NamedTuple):
@@ -119,8 +119,8 @@ def _fit(sample: WeightedRows, columns: np.ndarray, classes: int) -> Forests:
             fitted.append(tree._replace(splits=in_row))
     by_forest = votes / np.maximum(votes.sum(2, keepdims=True), 1)
     out_of_bag = np.log(by_forest / shares + LEAST_RATIO).transpose(1, 2, 0)
-    fit = Fit(out_of_bag, sample.by_class(classes))
-    return Forests(*jax.device_put((*_joined(fitted, classes), shares)), trees.Memo(fit))
+    forests = jax.device_put(_joined(fitted, shares))
+    return forests._replace(fit=trees.Memo(Fit(out_of_bag, sample.by_class(classes))))
 
 
 def _grow(x: Scaled, y: np.ndarray, weights: np.ndarray, classes: int, number: int) -> tuple[Tree, Any, Any]:
@@ -147,8 +147,9 @@ def _grow(x: Scaled, y: np.ndarray, weights: np.ndarray, classes: int, number: i
     return Tree(splits, mix_numbers[order], mixes, tree.max_depth), unseen, mix_numbers[tree.apply(x.scores[unseen])]
 
 
-def _joined(fitted: list[Tree], classes: int) -> tuple[Splits, np.ndarray, np.ndarray, np.int32]:
-    """The first fields of `Forests`. Their lengths are powers of two, so that a new fit seldom needs compiling."""
+def _joined(fitted: list[Tree], shares: np.ndarray) -> Forests:
+    """The lengths of its arrays are powers of two, so that a new fit seldom needs compiling."""
+    classes = len(shares)
 
     def rounded_up(length: int) -> int:
         return max(1 << (length - 1).bit_length(), FEWEST_NODES)
@@ -160,4 +161,4 @@ def _joined(fitted: list[Tree], classes: int) -> tuple[Splits, np.ndarray, np.nd
     numbers += earlier_mixes[:, None] * (numbers >= classes)
     mixes = np.concatenate([np.eye(classes, dtype=np.float32), *(tree.mixes for tree in fitted)])
     depth = np.int32(max(tree.depth for tree in fitted))
-    return splits, numbers.astype(np.int32), padded(mixes, rounded_up(len(mixes))), depth
+    return Forests(splits, numbers.astype(np.int32), padded(mixes, rounded_up(len(mixes))), depth, shares)

@@ -10,7 +10,6 @@ from jax import Array
 from oddl_jax.core import memory
 from oddl_jax.core.batch import Batch, WeightedRows, padded
 from oddl_jax.core.spec import Spans, Spec
-from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, devices, features, scaling, trees
 from oddl_jax.members import class_sample
 from oddl_jax.members.class_sample import ClassSample
@@ -81,11 +80,6 @@ class Intake:
     """`init`, `receive` and `scale` work under `jit`, and the other methods run on the host."""
 
     def __init__(self, config: Config, spec: Spec, sample_rows: int) -> None:
-        if spec.inputs:
-            raise OddlError(
-                "the gate reads only frozen features. For experts that train through the encoder use oddl_lora, or "
-                "give the gate spec.without_inputs"
-            )
         self.spec = spec
         self.batch_size = config.stream.batch_size
         self.capacity = block_rows(config)

@@ -28,7 +28,7 @@ class Solution(NamedTuple):
     idf: Any  # (buckets,)
     weights: Any  # (buckets, C)
     bias: Any  # (C,)
-    left_out: trees.Memo[np.ndarray]  # (N, C) for the rows that it was fitted to
+    left_out: trees.Memo[np.ndarray] = trees.Memo()  # (N, C) for the rows that it was fitted to
 
 
 def tfidf_member(spec: Spec) -> Member:
@@ -58,7 +58,8 @@ def tfidf_member(spec: Spec) -> Member:
         values = chunks.apply_in_chunks(features, idf, rows.x)[is_filled]
         matrix = scipy.sparse.csc_array((values, (is_filled.nonzero()[0], columns)), (len(rows.y), buckets))
         duals, left_out = _dual_ridge(_products(matrix), _targets(rows, spec.num_classes), rows.weights)
-        return Solution(*jax.device_put((idf, matrix.T @ duals, INTERCEPT * duals.sum(0))), trees.Memo(left_out))
+        solution = jax.device_put(Solution(idf, matrix.T @ duals, INTERCEPT * duals.sum(0)))
+        return solution._replace(left_out=trees.Memo(left_out))
 
     def scores(solution: Solution, x: Array) -> Array:
         rows = features(solution.idf, x), words.read(x, spec.words).buckets % buckets

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.core.batch import WeightedRows, padded
-from oddl_jax.core.spec import Spec
+from oddl_jax.core.spec import BUCKETS, Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, devices, trees, words
 from oddl_jax.members import class_sample
@@ -30,13 +30,13 @@ class WordSolution(NamedTuple):
 
     table: Any  # flat (buckets, C)
     totals: Any  # (C, G), with the later rows
-    recent_buckets: Any  # (RECENT_BUCKETS,) rising, then `words.BUCKETS` for the unused
+    recent_buckets: Any  # (RECENT_BUCKETS,) rising, then `BUCKETS` for the unused
     recent_counts: Any  # (RECENT_BUCKETS, C)
 
 
 def bucket_count(classes: int) -> int:
     """With more classes there are fewer, each the sum of several, so that memory is bounded."""
-    return min(words.BUCKETS, MOST_CELLS >> (classes - 1).bit_length())
+    return min(BUCKETS, MOST_CELLS >> (classes - 1).bit_length())
 
 
 def with_words(spec: Spec) -> Spec:
@@ -135,7 +135,7 @@ class _Words:
     def update(self, solution: WordSolution, rows: WeightedRows) -> WordSolution:
         (buckets, y), weights, totals = self._entries(rows)
         old_buckets, old_counts = jax.device_get((solution.recent_buckets, solution.recent_counts))
-        used = np.count_nonzero(old_buckets < words.BUCKETS)
+        used = np.count_nonzero(old_buckets < BUCKETS)
         recent = np.union1d(old_buckets[:used], buckets)
         counts = np.zeros((len(recent), self.spec.num_classes), np.float32)
         counts[np.searchsorted(recent, old_buckets[:used])] = old_counts[:used]
@@ -145,11 +145,11 @@ class _Words:
             table = np.array(solution.table).reshape(self.shape)
             table[recent] += counts
             return self._solution(self._counts(table, totals))
-        recent = np.pad(recent, (0, RECENT_BUCKETS - len(recent)), constant_values=words.BUCKETS)
+        recent = np.pad(recent, (0, RECENT_BUCKETS - len(recent)), constant_values=BUCKETS)
         return WordSolution(solution.table, *jax.device_put((totals, recent, padded(counts, RECENT_BUCKETS))))
 
     def _solution(self, state: Counts) -> WordSolution:
-        unused = np.full(RECENT_BUCKETS, words.BUCKETS, np.int32)
+        unused = np.full(RECENT_BUCKETS, BUCKETS, np.int32)
         zeros = np.zeros((RECENT_BUCKETS, self.spec.num_classes), np.float32)
         return WordSolution(state.cells, state.totals, *jax.device_put((unused, zeros)))
 

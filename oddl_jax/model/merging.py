@@ -69,7 +69,9 @@ def merge_models(models: Sequence[Model]) -> Model:
     for model in models:
         corrections.editing_of(model.trainer, "be merged")
         _check_alike(models[0], model)
+    preprocessors = [model.preprocessor for model in models]
     copies = [model.corrected(corrections.settled(model.trainer), model.labels) for model in models]
+    copies = [copy.continued(alignment.with_room_of(copy.preprocessor, preprocessors), copy.target) for copy in copies]
     # A model that no longer holds its rows cannot take on other features, so it goes first.
     merged, *others = sorted(copies, key=lambda model: _all_rows(model) is not None)
     with_other_features = []
@@ -127,7 +129,7 @@ def _with_rows_of(model: Model, other: Model, numbers: np.ndarray) -> Model:
     if rows is None:
         raise OddlError(
             "these models fitted their features to different rows, and more than one is too large to hold its rows, so "
-            "their sums cannot be added. Models of any size merge if all their features are an encoder's, or are "
+            "their sums cannot be added. Models of any size merge if they read only texts, an encoder's features, or "
             "vectors under gate.features=yes. For other data, train one model with oddl train --workers"
         )
     preprocessor, x = alignment.aligned(model.preprocessor, other.preprocessor, other.origins.restore(rows.x))

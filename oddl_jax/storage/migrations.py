@@ -116,7 +116,7 @@ def _record_to_4(record: Record) -> Record:
         values["gate.tones"] = False
     elif settings["stream.order"] != "drift":
         experts = settings["mixture.experts"]
-        has_networks = experts == "networks" or (experts == "auto" and not schema["encoder"])
+        has_networks = experts == "networks" or (experts == "auto" and not schema.get("encoder"))
         values |= {"mixture.experts": "networks"} if has_networks else {"mixture.trees": False}
     return _with_old_defaults(record, values)
 

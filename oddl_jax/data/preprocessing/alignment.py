@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from oddl_jax.data.preprocessing import growth
+from oddl_jax.data.preprocessing import growth, layout
 from oddl_jax.data.preprocessing.preprocessor import Preprocessor
 from oddl_jax.data.preprocessing.vectorizer import Entry, Vectorizer, quoted
 from oddl_jax.data.stream import Schema
@@ -23,7 +23,7 @@ def have_same_rows(schema: Schema, other: Schema) -> bool:
 
 def _kinds(table: Vectorizer) -> set[tuple]:
     return {
-        (name, entry["kind"], entry.get("unit", ""), entry.get("encoder"))
+        (name, entry["kind"], entry.get("unit", ""), entry.get("encoder"), name in table.word_places)
         for name, (entry, _) in table.features.items()
     }
 
@@ -33,10 +33,19 @@ def check_alike(first: Preprocessor, second: Preprocessor) -> None:
     if differing := sorted({name for name, *_ in _kinds(first.table) ^ _kinds(second.table)}):
         raise OddlError(
             f"the models differ in these columns, or in how they read them: {quoted(differing)}. "
-            "Name the kinds of columns with stream.numeric, stream.categorical, stream.text and stream.ignore"
+            "Name the kinds of columns with stream.numeric, stream.categorical, stream.text and stream.ignore, and "
+            "give both the same stream.words"
         )
     if first.schema.columns is None and not have_same_rows(first.schema, second.schema):
         raise OddlError(f"the models take rows of different shapes: {first.schema.shape} and {second.schema.shape}")
+
+
+def with_room_of(preprocessor: Preprocessor, others: list[Preprocessor]) -> Preprocessor:
+    """A copy with as much room for n-grams as any of the `others`."""
+    table = preprocessor.table
+    room = max((len(places) for other in others for places in other.table.word_places.values()), default=0)
+    added = layout.word_room(list(table.word_places), room, table.entries)
+    return preprocessor.with_columns(table.entries + added) if added else preprocessor
 
 
 def aligned(preprocessor: Preprocessor, source: Preprocessor, x: np.ndarray) -> tuple[Preprocessor, np.ndarray]:
@@ -58,6 +67,8 @@ def aligned(preprocessor: Preprocessor, source: Preprocessor, x: np.ndarray) -> 
     rows = np.tile(new.blank, (len(x), 1))
     for name in old.features.keys() - old.slots.keys():
         rows[:, new.features[name][1]] = x[:, old.features[name][1]]
+    for name, places in old.word_places.items():
+        rows[:, new.word_places[name][: len(places)]] = x[:, places]
     for name, slots in old.slots.items():
         for key, place in zip(slots.keys, slots.places, strict=False):
             for feature, weight in new.slots[name].code(key, extend=True):

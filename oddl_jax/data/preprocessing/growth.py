@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from oddl_jax.data.preprocessing import layout, samples
+from oddl_jax.data.preprocessing import layout, ngrams, samples
 from oddl_jax.data.preprocessing.hashing import Slots
 from oddl_jax.data.preprocessing.layout import free_features
 from oddl_jax.data.preprocessing.vectorizer import Entry, Vectorizer, width_of
@@ -50,11 +50,12 @@ def widened(
             entries += more_room(vectorizer.slots[name], map(cells.category_key, values), entries)
     if unknown and rows_before is not None:
         entries += _new_columns(vectorizer, entries, dataclasses.replace(chunk, columns=unknown), settings, rows_before)
-    for entry in [entry for entry in entries if entry["kind"] == "text" and not entry.get("ignored")]:
-        is_late = settings.words and entry not in vectorizer.entries
-        takes_on_members = not (settings.is_prequential or settings.encoder)
-        if (is_late and takes_on_members) or entry["name"] in vectorizer.word_places:
-            entries += layout.word_room(entry["name"], samples.longest_text(chunk.values(entry["name"])), entries)
+    texts = list(vectorizer.word_places)
+    if settings.words and not (settings.is_prequential or settings.encoder):  # those may be unable to gain members
+        texts += [entry["name"] for entry in entries[len(vectorizer.entries) :] if entry["kind"] == "text"]
+    if texts:
+        longest = samples.longest_text(value for name in texts if name in matched for value in matched[name].values)
+        entries += layout.word_room(texts, ngrams.room_for(longest), entries)
     return entries if len(entries) > len(vectorizer.entries) else None
 
 

@@ -70,26 +70,31 @@ def lay_out(
             f"{settings.path or 'X'}: no column was taken for free text, so the encoder has nothing to read. "
             "Name one with --set=stream.text=COLUMN"
         )
-    sampled = [next(column for column in sample.columns if column.name == entry["name"]) for entry in texts]
-    for entry, column in zip(texts, sampled, strict=True):
-        if choice:
-            choice.suit([str(value) for each in sampled for value in each.values])
-            entry |= {"encoder": "pretrained", "width": choice.open("text").size}
+    names = [entry["name"] for entry in texts]
+    sampled = [column for column in sample.columns if column.name in names]
+    if choice:
+        choice.suit([str(value) for column in sampled for value in column.values])
+    for entry in texts:
+        entry |= {"encoder": "pretrained", "width": choice.open("text").size} if choice else {}
         entry["start"] = sum(map(width_of, features[: features.index(entry)]))
-        features += word_room(column.name, column.longest, features) if settings.words else []
+    if settings.words and texts:
+        features += word_room(names, max(ngrams.room_for(column.longest) for column in sampled), features)
     unused = sorted((entry for entry in entries if entry["kind"] == "unused"), key=lambda entry: entry["name"])
     return features + unused, guesses
 
 
-def word_room(name: str, text: str, entries: list[Entry]) -> list[Entry]:
-    """Entries to append to the `entries`, so that a column has room for the n-grams of this text."""
-    present = sum(entry["width"] for entry in entries if (entry["kind"], entry["name"]) == ("words", name))
-    first = sum(map(width_of, entries)) - present
-    return [
-        {"name": name, "kind": "words", "width": room - smaller, "first": first + smaller}
-        for smaller, room in itertools.pairwise([0, *ngrams.ROOMS])
-        if present < room <= ngrams.room_for(text)
-    ]
+def word_room(names: list[str], room: int, entries: list[Entry]) -> list[Entry]:
+    """Entries to append to the `entries`, so that each of these columns has `room` for n-grams.
+
+    All grow together, so that the rows of two models can be brought to one layout by appending zeros.
+    """
+    added: list[Entry] = []
+    for (smaller, larger), name in itertools.product(itertools.pairwise([0, *ngrams.ROOMS]), names):
+        present = sum(entry["width"] for entry in entries if (entry["kind"], entry["name"]) == ("words", name))
+        if present < larger <= room:
+            first = sum(map(width_of, entries + added))
+            added.append({"name": name, "kind": "words", "width": larger - smaller, "first": first})
+    return added
 
 
 def sparse_entry(is_wide: bool) -> Entry:

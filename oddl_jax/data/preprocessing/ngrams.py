@@ -7,9 +7,9 @@ import zlib
 
 import numpy as np
 
+from oddl_jax.core.spec import BUCKETS
 from oddl_jax.data.preprocessing.hashing import words
 from oddl_jax.data.readers.cells import tidy
-from oddl_jax.kernels.words import BUCKETS
 
 LONGEST_NGRAM = 4
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # of a rolling hash, which needs no string for each n-gram

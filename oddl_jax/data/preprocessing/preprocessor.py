@@ -33,17 +33,21 @@ def is_numeric_frame(x: Any) -> bool:
     return isinstance(x, pd.DataFrame) and all(map(pd.api.types.is_numeric_dtype, x.dtypes))
 
 
-def _is_image_file(value: Any) -> bool:
-    is_named_so = isinstance(value, str) and os.path.splitext(value)[1].lower() in image_folders.SUFFIXES
-    return is_named_so and os.path.isfile(value)
+def _is_image_file(value: str) -> bool:
+    return os.path.splitext(value)[1].lower() in image_folders.SUFFIXES and os.path.isfile(value)
+
+
+def first_string(x: Any) -> str | None:
+    """The first value that is not missing, if x has one value to a row and that is a string."""
+    if not (isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1):
+        return None
+    first = next((value for value in x if not (pd.api.types.is_scalar(value) and pd.isna(value))), None)
+    return first if isinstance(first, str) else None
 
 
 def are_texts(x: Any) -> bool:
-    """Whether x is one text to a row, some of which may be missing."""
-    if not (isinstance(x, list | tuple) or getattr(x, "ndim", 0) == 1):
-        return False
-    first = next((value for value in x if not (pd.api.types.is_scalar(value) and pd.isna(value))), None)
-    return isinstance(first, str) and not _is_image_file(first)
+    first = first_string(x)
+    return first is not None and not _is_image_file(first)
 
 
 def _text_table(x: Any, name: str) -> Chunk:
@@ -73,10 +77,12 @@ def infer_schema(x: Any, settings: StreamSettings, choice: EncoderChoice | None)
     """The schema that a model's first rows call for."""
     if is_table(x):
         return infer_table_schema([chunks.from_rows(x)], settings, choice, by_position=True)
-    if are_texts(x):
+    if are_texts(x) and (settings.words or not choice):
         name = x.name if isinstance(x, pd.Series) and isinstance(x.name, str) else "text"
         return infer_table_schema([_text_table(x, name)], settings, choice, by_position=True)
-    return _features(x[:100], choice, None).schema if choice else arrays.describe(x, "X", settings.image_size)
+    if choice:
+        return _features(x[:100], choice, None).schema
+    return arrays.describe(np.asarray(x), "X", settings.image_size)
 
 
 def infer_table_schema(

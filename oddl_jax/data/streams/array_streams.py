@@ -276,7 +276,7 @@ def open_arrays(
     if settings.order == "domains":
         train, *others = map(_tasks_as_domains, [train, *others])
     has_columns = all(earlier.columns for earlier in (schema, begun) if earlier)
-    if is_table(train.x) or (has_columns and train.has_texts):
+    if is_table(train.x) or (has_columns and train.has_texts and (settings.words or not choice)):
         reading = dataclasses.replace(settings, words=settings.words and labelled)
         first = Preprocessor(schema or infer_schema(train.whole(), reading, choice), reading, choice)
         preprocessor, x = first.extended(train.whole())

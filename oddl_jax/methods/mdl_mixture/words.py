@@ -26,8 +26,8 @@ class FadingCounts(NamedTuple):
 def word_counts(spec: Spec) -> Members:
     """For each horizon, one model reads characters and words, and another reads words alone."""
     groups = 2 * len(spec.words)
-    rates = 1 / np.float32(HORIZONS)
-    group_weights = np.float32([np.resize([1, 1], groups), np.resize([0, 1.5], groups)])
+    rates = 1 / np.array(HORIZONS, np.float32)
+    group_weights = np.tile(np.array([[1, 1], [0, 1.5]], np.float32), len(spec.words))
 
     def init() -> FadingCounts:
         class_rows = jnp.zeros((len(HORIZONS), spec.num_classes))

@@ -4,6 +4,7 @@ from typing import Any
 
 from oddl_jax.core.learner import Learner, Unused
 from oddl_jax.core.spec import Spec
+from oddl_jax.errors import OddlError
 from oddl_jax.experts.factories import expert_model, unused_settings
 from oddl_jax.experts.model import ExpertModel
 from oddl_jax.members.combined import as_router, combined
@@ -45,6 +46,8 @@ def with_networks(config: Config, model: ExpertModel, replacements: dict[str, An
 
 
 def build(config: Config, spec: Spec) -> Learner:
+    if spec.inputs:
+        raise OddlError("oddl_plus reads only frozen features. To train through the encoder, use oddl_lora")
     experts = config.mixture.experts
     if experts == "networks" or not spec.num_classes or (experts == "auto" and spec.is_image):
         learner = with_networks(config, expert_model(config, spec), {})

@@ -1,0 +1,78 @@
+"""The tables of `own_texts` and `own_tables`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oddl_jax.sweeps.table import Spread, markdown
+
+Trials = dict[str, list[dict[str, Any]]]
+
+
+def _means(values: Trials, columns: dict[str, tuple[str, str, int]]) -> str:
+    """A column is a side, one of its figures, and the digits to show. The last row is the mean of the others."""
+    means = {
+        f"`{name}`": [np.mean([trial[side][figure] for trial in trials]) for side, figure, _ in columns.values()]
+        for name, trials in values.items()
+    }
+    means["Mean"] = np.mean(list(means.values()), 0).tolist()
+    digits = [each for _, _, each in columns.values()]
+    rows = [[name, *(f"{value:.{n}f}" for value, n in zip(row, digits, strict=True))] for name, row in means.items()]
+    return markdown(["Data", *columns], rows)
+
+
+def _texts(values: Trials) -> str:
+    names = {"tfidf": "TF-IDF", "ours": "Ours", "auto": "Ours with `auto`"}
+    columns = {title: (side, "accuracy", 1) for side, title in names.items()}
+    return _means(values, columns | {"TF-IDF (s)": ("tfidf", "seconds", 1), "Ours (s)": ("ours", "seconds", 1)})
+
+
+def _few_examples(values: Trials) -> str:
+    rows = [
+        [shots, *(Spread.of([trial[side] for trial in trials]).text(1) for side in ("without", "with"))]
+        for shots, trials in values.items()
+    ]
+    return markdown(["Examples of each class", "Encoder alone", "With the n-grams"], rows)
+
+
+def _text_streams(values: dict[str, dict[str, dict[str, float]]]) -> str:
+    rows = [
+        [f"`{name}`", *(f"{kinds[kind][side]:.1f}" for kind in ("steady", "changing") for side in ("ours", "river"))]
+        for name, kinds in values.items()
+    ]
+    return markdown(["Data", "Steady: ours", "Steady: river", "Changing: ours", "Changing: river"], rows)
+
+
+def _tables(values: Trials) -> str:
+    names = {"ours": "Ours", "sorted": "Ours, sorted", "forest": "Forest", "boosting": "Boosting"}
+    columns = {title: (side, "accuracy", 2) for side, title in names.items()}
+    losses = {f"Log loss: {side}": (side, "log_loss", 3) for side in names if side != "sorted"}
+    return _means(values, columns | losses)
+
+
+def _large_tables(values: Trials) -> str:
+    rows = []
+    for name, trials in values.items():
+        sides = ("ours", "reservoir", "river", "boosting")
+        accuracies = [Spread.of([trial[side]["accuracy"] for trial in trials]).text(2) for side in sides]
+        sizes = trials[0]["ours"]["bytes"]
+        seconds = np.median([trial["ours"]["seconds"] for trial in trials])
+        rows.append([f"`{name}`", *accuracies, f"{sizes[2] / 1e6:.1f}", f"{sizes[-1] / 1e6:.1f}", f"{seconds:.0f}"])
+    peers = ["Forest on a reservoir", "river's ARF", "Boosting on all rows"]
+    return markdown(["Data", "Ours", *peers, "MB at 30,000 rows", "MB at the end", "Our seconds"], rows)
+
+
+def _first_fit(values: dict[str, float]) -> str:
+    row = [f"{values['forest']:.1f}", f"{values['ours']:.1f}", f"{values['ours'] / values['forest']:.1f}×"]
+    return markdown(["Random forest (s)", "Ours, cold (s)", "Ours takes"], [row])
+
+
+TABLES: dict[str, Callable[[Any], str]] = {
+    "texts": _texts,
+    "few_examples": _few_examples,
+    "text_streams": _text_streams,
+    "tables": _tables,
+    "large_tables": _large_tables,
+    "first_fit": _first_fit,
+}
