@@ -572,7 +572,7 @@ def test_images_are_cached_by_content(tmp_path):
     "kind, rows, message",
     [
         ("text", "one text", "a list or an array"),
-        ("text", [3.5], "takes strings"),
+        ("text", [3.5], "must be strings"),
         ("text", ["\ud800"], "not valid Unicode"),
         ("image", np.zeros((2, 4, 4, 3)), "not float64"),
         ("image", noise(2, 3, 8, 8), r"shape \(3, 8, 8\)"),

@@ -37,7 +37,8 @@ def inspect(settings: StreamSettings, schema: Schema | None = None) -> str:
     lines = [("column", "becomes", "features", "why", "first values"), *_column_lines(table, schema is not None)]
     widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
     grid = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-    size = f"{fault}, so it cannot be learned as it is" if fault else f"{table.schema.shape[0]:,} features"
+    features = table.schema.spec(0).without_inputs.size
+    size = f"{fault}, so it cannot be learned as it is" if fault else f"{features:,} features"
     advice = "A model keeps the columns that it was trained with." if schema else _OVERRULING
     return "\n".join(
         [f"{settings.path}: {table.sample.rows:,} rows, {size}", _label_line(table), "", *grid, "", advice]

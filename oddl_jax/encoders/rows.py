@@ -41,7 +41,7 @@ def _checked_text(row: Any) -> str:
         return row.strip()
     if pd.api.types.is_scalar(row) and pd.isna(row):
         return ""
-    raise OddlError(f"a text encoder takes strings, not the {type(row).__name__} {row!r:.60}")
+    raise OddlError(f"texts must be strings, not the {type(row).__name__} {row!r:.60}")
 
 
 def _checked_image(row: Any) -> ImageRow:
