@@ -74,6 +74,7 @@ nav:
       - how-to/networks.md
       - how-to/mixture-parts.md
       - how-to/learner.md
+      - how-to/transformations.md
   - Explanations:
       - explanation/architecture.md
       - explanation/oddl.md

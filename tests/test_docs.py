@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import site
@@ -193,6 +194,11 @@ def test_the_settings_and_files_that_a_page_names_exist(page):
             Config().override({key: value})
     for path in re.findall(r"`((?:oddl_jax|experiments|tests|\.ci)/[\w/.]*)`", text):
         assert (ROOT / path).exists()
+
+
+def test_the_generated_references_are_current():
+    fresh = runpy.run_path(str(ROOT / "docs/hooks.py"))["fresh_pages"]()
+    assert [path.name for path, text in fresh.items() if text_of(path) != text] == [], "run python docs/hooks.py"
 
 
 def test_every_config_is_described():

@@ -14,6 +14,7 @@ def test_the_metrics_of_an_accuracy_matrix():
         "accuracy_matrix": matrix.tolist(),
         "forgetting": (36 + 10) / 2,
         "backward_transfer": (-30 - 10) / 2,
+        "forward_transfer": (10 + 0) / 2,
         "anytime_accuracy": pytest.approx((90 + 88 + 60) / 3),
     }
 
@@ -23,6 +24,11 @@ def test_tasks_that_return_and_scores_that_are_missing():
     found = accuracy.task_metrics(matrix, [1, 0, 1, 0])
     assert (found["forgetting"], found["backward_transfer"]) == (50, -30)
     assert found["anytime_accuracy"] == (90 + 65 + 70 + 62.5) / 4 and found["accuracy_matrix"][2] == [None, 70]
+
+
+def test_task_incremental_accuracy_offers_only_the_classes_of_a_rows_task():
+    probabilities = np.array([[0.2, 0.1, 0.7, 0], [0.2, 0.1, 0, 0.7], [0.9, 0, 0.06, 0.04], [0, 0, 0, 1], [1, 0, 0, 0]])
+    assert accuracy.within_tasks(np.array([0, 1, 2, 3, -1]), probabilities, np.array([0, 0, 1, 1, 1])) == 60
 
 
 def test_one_task_has_no_forgetting():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,9 +11,9 @@ from unittest import mock
 
 import pandas as pd
 import pytest
-from helpers import ROOT, oddl, results
+from helpers import ROOT, blobs, oddl, results, small_config
 
-from oddl_jax import OddlError, get_config
+from oddl_jax import OddlError, get_config, train
 from oddl_jax.sweeps import launch
 
 METHOD_FILE = """
@@ -71,6 +72,45 @@ def test_each_form_keeps_names_as_text(runs):
     assert page.count("data:image/png") == 2 and "&lt;b&gt;" in page and "<b>" not in page
 
 
+def test_latex_has_plain_headers_the_best_in_bold_and_no_empty_column(runs):
+    fake_run(runs / "a/finetune", 20.0, method="finetune", memory=1000)
+    assert oddl("compare", runs / "a", f"--output={runs}/t.tex") == 0
+    assert (runs / "t.tex").read_text().splitlines()[:6] == [
+        r"\begin{tabular}{llrrr}",
+        r"\toprule",
+        r"Config & Method & Seeds & Accuracy & BWT \\",
+        r"\midrule",
+        r"split\_digits & finetune & 1 & 20.00 & $-$1.00 \\",
+        r"split\_digits & replay & 3 & \textbf{92.00 $\pm$ 2.00} & $-$1.00 $\pm$ 0.00 \\",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX")
+def test_the_table_and_the_figure_compile_in_a_paper(runs):
+    for name in ("table.tex", "curves.pdf"):
+        assert oddl("compare", runs, f"--output={runs / name}") == 0
+    body = r"\begin{document}\input{table}\includegraphics{curves}\end{document}"
+    (runs / "paper.tex").write_text(r"\documentclass{article}\usepackage{booktabs,graphicx}" + body)
+    subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=runs, check=True, stdin=subprocess.DEVNULL)
+    assert (runs / "paper.pdf").exists()
+
+
+def test_figures_have_a_columns_width_and_score_only_the_classes_seen(tmp_path, capsys):
+    x, y = blobs(rows=100)
+    data = {"x_train": x, "y_train": y, "x_test": x, "y_test": y}
+    found = train(small_config("finetune", stream__order="split"), tmp_path / "run", data=data, quiet=True)
+    records = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    curve = [record["accuracy_on_classes_seen"] for record in records if record["kind"] == "evaluation"]
+    assert curve[0] > 90 and sum(curve) / 3 == pytest.approx(found["anytime_accuracy"])
+    assert found["accuracy_task_incremental"] >= found["accuracy"] and found["forward_transfer"] == 0
+    for name in ("curves.svg", "curves.pdf"):
+        assert oddl("compare", tmp_path / "run", f"--output={tmp_path / name}") == 0
+    assert "accuracy matrix of finetune" in capsys.readouterr().out
+    assert all('width="234pt"' in (tmp_path / name).read_text() for name in ("curves.svg", "curves-2.svg"))
+    assert "accuracy on classes seen (%)" in (tmp_path / "curves.svg").read_text()
+    assert b"/Type3" not in (tmp_path / "curves.pdf").read_bytes()
+
+
 def test_unfinished_and_repeated_runs_are_named(runs, capsys):
     (runs / "a/2/results.json").unlink()
     fake_run(runs / "a/again", 0.0, method="replay", memory=1000)
@@ -84,7 +124,7 @@ def test_unfinished_and_repeated_runs_are_named(runs, capsys):
     [
         ("compare", "one or more folders"),
         ("compare absent", "no such folder"),
-        ("compare a --output=t.pdf", ".tex"),
+        ("compare a --output=t.png", ".tex"),
         ("compare a --output=a/0/report.html", "belongs to a run"),
         ("sweep --methods=replay,nope", "unknown method"),
         ("sweep --vary=memory=5,-5", "memory must be at least"),

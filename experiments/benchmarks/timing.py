@@ -1,18 +1,16 @@
 """Clocks. Imports nothing of JAX, so the peers' scripts can use it too."""
 
-import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent.parent
-RELEASE = "81303af"
 # A process inherits its parent's peak memory, so a small one stands in between.
 _LAUNCHER = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], check=True)
@@ -39,16 +37,6 @@ def timed_process(command: list[str], environment: dict[str, str] | None = None)
     )
     printed, _, kilobytes = done.stdout.rstrip().rpartition("\n")
     return {"seconds": time.perf_counter() - started, "peak_mb": int(kilobytes) / 1024}, printed
-
-
-@contextlib.contextmanager
-def released_code() -> Iterator[str]:
-    """A folder that holds the package as it was at the last release."""
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE, "oddl_jax"], cwd=ROOT, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
-        yield folder
 
 
 def timed_run(

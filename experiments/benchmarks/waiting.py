@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.benchmarks.timing import ROOT, released_code, timed_process, timed_run
+from experiments.benchmarks.timing import ROOT, cold_and_warm, timed_process, timed_run
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
 
@@ -33,42 +33,26 @@ def first_prediction(peer_python: str) -> dict[str, Measured]:
     texts = table[table["label"].isin(table["label"].unique()[:10])].sample(900, random_state=0)
     script = str(Path(__file__).with_name("first_prediction.py"))
 
-    def timed(python: str, side: str, source: Any, compiled: str) -> Measured:
+    def timed(python: str, side: str, compiled: str) -> Measured:
         with tempfile.TemporaryDirectory() as folder:
             texts[["text", "label"]].to_csv(f"{folder}/texts.csv", header=False, index=False)
-            environment = {"PYTHONPATH": str(source), "HF_HUB_CACHE": HF_HUB_CACHE, "XDG_CACHE_HOME": folder}
+            environment = {"PYTHONPATH": str(ROOT), "HF_HUB_CACHE": HF_HUB_CACHE, "XDG_CACHE_HOME": folder}
             environment |= {"JAX_COMPILATION_CACHE_DIR": compiled, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1"}
             return json.loads(timed_process([python, script, f"{folder}/texts.csv", side], environment)[1])
 
     def one_round() -> dict[str, Measured]:
-        with tempfile.TemporaryDirectory() as compiled, released_code() as release:
+        with tempfile.TemporaryDirectory() as compiled:
             return {
-                "peer": timed(peer_python, "peer", ROOT, ""),
-                "cold": timed(sys.executable, "ours", ROOT, compiled),
-                "warm": timed(sys.executable, "ours", ROOT, compiled),
-                "release": timed(sys.executable, "ours", release, ""),
+                "peer": timed(peer_python, "peer", ""),
+                "cold": timed(sys.executable, "ours", compiled),
+                "warm": timed(sys.executable, "ours", compiled),
             }
 
     return _medians(one_round)
 
 
 def first_run() -> dict[str, Measured]:
-    def timed(source: Any, compiled: str) -> Measured:
-        with tempfile.TemporaryDirectory() as workdir:
-            # With -P, the current folder's package does not hide the one in `source`.
-            command = [sys.executable, "-P", "-m", "oddl_jax", "train", f"--workdir={workdir}", "--quiet"]
-            environment = {"PYTHONPATH": str(source), "JAX_COMPILATION_CACHE_DIR": compiled}
-            return timed_process([*command, "--config=split_digits"], environment)[0]
-
-    def one_round() -> dict[str, Measured]:
-        with tempfile.TemporaryDirectory() as compiled, released_code() as release:
-            return {
-                "release": timed(release, f"{release}/compiled"),
-                "cold": timed(ROOT, compiled),
-                "warm": timed(ROOT, compiled),
-            }
-
-    return _medians(one_round)
+    return _medians(lambda: cold_and_warm(["--config=split_digits"]))
 
 
 def many_classes() -> dict[str, Measured]:

@@ -9,7 +9,6 @@ SIDES = {
     "peer": "`sentence-transformers` with logistic regression",
     "cold": "Ours, cold",
     "warm": "Ours, warm",
-    "release": "Ours at 81303af, cold",
 }
 
 
@@ -24,9 +23,8 @@ def _first_prediction(values: dict[str, dict[str, float]]) -> str:
 
 
 def _first_run(values: dict[str, dict[str, float]]) -> str:
-    release = values["release"]["seconds"]
-    rows = [[SIDES[side], f"{run['seconds']:.1f}", f"{release / run['seconds']:.2f}×"] for side, run in values.items()]
-    return markdown(["`split_digits`", "Seconds", "Speed-up"], rows)
+    rows = [[SIDES[side], f"{run['seconds']:.1f}"] for side, run in values.items()]
+    return markdown(["`split_digits`", "Seconds"], rows)
 
 
 def _many_classes(values: dict[str, dict[str, float]]) -> str:

@@ -78,6 +78,7 @@ def _as_page(groups: Sequence[Group]) -> str:
 
 
 _FORMS = {".csv": table.as_csv, ".md": table.as_markdown, ".tex": table.as_latex, ".html": _as_page}
+_FIGURE_FORMS = (".pdf", ".svg")
 
 
 def compare(values: flags.FlagValues, *folders: str) -> None:
@@ -87,7 +88,13 @@ def compare(values: flags.FlagValues, *folders: str) -> None:
         print(table.as_markdown(find_groups(folders)), end="")
         return
     path = layout.output_path(values.output)
+    if path.suffix.lower() in _FIGURE_FORMS:
+        from oddl_jax.report.comparison import write_figures
+
+        for file, title in write_figures(find_groups(folders), path).items():
+            print(f"{title}: {file}")
+        return
     if path.suffix.lower() not in _FORMS:
-        raise OddlError(f"--output must end in one of {', '.join(_FORMS)}, which picks the form")
+        raise OddlError(f"--output must end in one of {', '.join([*_FORMS, *_FIGURE_FORMS])}, which picks the form")
     write_text(path, _FORMS[path.suffix.lower()](find_groups(folders)))
     print(f"comparison: {path}")

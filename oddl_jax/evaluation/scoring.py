@@ -73,6 +73,13 @@ def score_sample(predictor: Predictor, test: TestSet, rows: int, classes_seen: n
     return record | {"groups": "tasks" if test.has_tasks else "classes", "by_group": by_group}
 
 
+def on_tasks_ended(evaluation: Record, stream: Stream, offset: int) -> Record:
+    """The mean accuracy on the tasks that have ended by this offset, from a record of `score_sample`."""
+    ended = {str(task) for task, end in zip(stream.ended_tasks, stream.task_ends, strict=True) if end <= offset}
+    scores = [score for task, score in evaluation["by_group"].items() if task in ended]
+    return {"accuracy_on_classes_seen": float(np.mean(scores))} if scores and "accuracy" in evaluation else {}
+
+
 def score_history(evaluations: list[Record], stream: Stream, first_row: int, batch_size: int) -> Record:
     """Forgetting and related metrics, from the records of `score_sample`. The stream began at row `first_row`."""
     if not evaluations:
@@ -127,6 +134,7 @@ def score_classifier(
     if test.has_tasks:
         tasks = np.unique(test.groups)
         results["accuracy_per_task"] = [accuracy.percent(is_right[test.groups == task]) for task in tasks]
+        results["accuracy_task_incremental"] = accuracy.within_tasks(test.y, probabilities, test.groups)
         if test.domain_names:
             names = [test.domain_names[task] for task in tasks]
             results["accuracy_per_domain"] = dict(zip(names, results["accuracy_per_task"], strict=True))

@@ -137,6 +137,7 @@ class Run:
         values = scoring.score_sample(predictor, stream.test, rows, classes_seen)
         if self.stream.task_ends:  # a benchmark's classes are not numbered as they arrive
             values.pop("accuracy_on_classes_seen", None)
+            values |= scoring.on_tasks_ended(values, self.stream, self.offset)
         values |= rare_events.score_sample(predictor, stream.test, rows, len(self.model.labels), self.decision)
         if self.config.run.diagnostics:
             from oddl_jax.evaluation.diagnostics import diagnose

@@ -10,6 +10,7 @@ import optax
 B1 = 0.9
 B2 = 0.999
 EPSILON = 1e-8
+ROOT_EPSILON = 1e-30  # too small to change a step, but the root of zero has no finite gradient
 
 
 def adam(learning_rate: float) -> optax.GradientTransformation:
@@ -24,7 +25,7 @@ def adam(learning_rate: float) -> optax.GradientTransformation:
         after_backward = 0 * sum(leaf[0] for leaf in jax.tree.leaves(gradients) if leaf.ndim == 1 and leaf.size)
         correction = jnp.sqrt(-jnp.expm1(count * math.log(B2)))  # 1 - B2**count would lose three digits
         step = learning_rate * correction / (1 - B1**count) + after_backward
-        changes = jax.tree.map(lambda m, v: -step * m / (jnp.sqrt(v) + EPSILON * correction), mu, nu)
+        changes = jax.tree.map(lambda m, v: -step * m / (jnp.sqrt(v + ROOT_EPSILON) + EPSILON * correction), mu, nu)
         return changes, (optax.ScaleByAdamState(count, mu, nu), *rest)
 
     return optax.GradientTransformation(optax.adam(learning_rate).init, update)

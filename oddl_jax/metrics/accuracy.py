@@ -30,12 +30,25 @@ def task_metrics(matrix: np.ndarray, ended_tasks: Sequence[int]) -> dict[str, An
         on_tasks_seen = [np.nanmean(scores[sorted(set(ended_tasks[: row + 1]))]) for row, scores in enumerate(matrix)]
         falls = [np.nanmax(matrix[:-1, task]) - matrix[-1, task] for task in earlier_tasks]
         transfers = [matrix[-1, task] - matrix[latest_end[task], task] for task in earlier_tasks]
+        first_ends = {task: ended_tasks.index(task) for task in ended_tasks}
+        ahead = [matrix[row - 1, task] for task, row in first_ends.items() if row]
         means = {
             "anytime_accuracy": np.nanmean(on_tasks_seen),
             "forgetting": np.nanmean(falls),
             "backward_transfer": np.nanmean(transfers),
+            "forward_transfer": np.nanmean(ahead),
         }
     return {"accuracy_matrix": with_nulls(matrix)} | {key: float(mean) for key, mean in means.items() if mean == mean}
+
+
+def within_tasks(y: np.ndarray, probabilities: np.ndarray, tasks: np.ndarray) -> float:
+    """The accuracy when each row is given only the classes that the rows of its own task have."""
+    is_right = np.zeros(len(y), bool)
+    for task in np.unique(tasks[y >= 0]):
+        rows = np.flatnonzero((tasks == task) & (y >= 0))
+        classes = np.unique(y[rows])
+        is_right[rows] = classes[probabilities[np.ix_(rows, classes)].argmax(1)] == y[rows]
+    return percent(is_right)
 
 
 def forgetting_by_group(history: list[dict[str, float]]) -> dict[str, float]:

@@ -7,6 +7,7 @@ from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
+from oddl_jax.kernels.trees import is_traced
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import Method, find_method
 
@@ -24,7 +25,8 @@ def make_learner(config: Config, spec: Spec) -> Learner:
     forks.check()
     keep_compiled_code()
     method = find_method(config.method)
-    build = _call_built_in_factory if method.built_in else _call_factory
+    is_shared = method.built_in and not is_traced(config.flat())
+    build = _call_built_in_factory if is_shared else _call_factory
     return build(method, config.override({"seed": 0}), spec)
 
 

@@ -69,12 +69,13 @@ class Pipeline:
         if spec is None:
             schema = dataclasses.replace(schema, regression=config.stream.task == "regression")
             spec = with_trainable_encoder(schema.spec(FIRST_CLASS_CAPACITY), schema.encoder, choice)
-        is_sketch = spec.lies_in(() if schema.encoder else spec.pretrained)
+        sketches = () if schema.encoder else spec.pretrained
+        uncentred = np.flatnonzero(spec.is_input | spec.lies_in(sketches))
         return cls(
             config,
             Preprocessor(schema, reading_of(config), choice),
             target_of(schema, has_classes=spec.num_classes > 0),
-            Origins.start(0 if spec.is_image else spec.size, spec.regression, np.flatnonzero(spec.is_input | is_sketch)),
+            Origins.start(0 if spec.is_image else spec.size, spec.regression, fixed=uncentred),
             Trainer.start(config, spec, learner),
             Monitor.start(spec.without_inputs.size) if config.stream.is_prequential else None,
         )

@@ -18,7 +18,7 @@ class Section:
                 continue
             kind = type(field.default)
             value = getattr(self, field.name)
-            if type(value) is not kind and (kind, type(value)) != (float, int):
+            if type(value) is not kind and not (kind is float and (type(value) is int or fields.is_traced(value))):
                 raise OddlError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
             fields.check_limits(field.name, field, value)
 
@@ -282,6 +282,7 @@ class Config(Section):
 
         Args:
           changes: new values by dotted key, such as `{"expert.width": 100}`. Text is converted to the setting's type.
+            A float may be traced, for a learner that is built inside `jax.vmap` or `jax.grad`.
 
         Returns:
           A new config. This one is not modified.
@@ -297,7 +298,8 @@ class Config(Section):
             config.method_settings(method)  # runs the dataclass's own checks, once all its values are in
         before = self._stated()
         after = config._stated()
-        changed = {key for key in changes if before.get(key) != after.get(key)}
+        traced = {key for key in changes if fields.is_traced(before.get(key)) or fields.is_traced(after.get(key))}
+        changed = {key for key in changes if key in traced or before.get(key) != after.get(key)}
         return dataclasses.replace(config, changed=self.changed | changed)
 
     def flat(self) -> dict[str, Any]:
@@ -344,7 +346,7 @@ class Config(Section):
             raise OddlError(f"unknown setting {key!r}. The settings are: {', '.join(known)}")
         values = dict(self.own_values)
         values[key] = _checked(key, field, fields.kinds_of(METHODS[method].settings)[field.name], value)
-        if values[key] == _default(key, field):
+        if not fields.is_traced(value) and values[key] == _default(key, field):
             del values[key]
         return dataclasses.replace(self, own_values=tuple(sorted(values.items())))
 

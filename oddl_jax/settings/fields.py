@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import sys
 import types
 import typing
 from typing import Any, Literal
@@ -53,7 +54,15 @@ def is_storable(kind: Any) -> bool:
     return kind in _SCALARS
 
 
+def is_traced(value: Any) -> bool:
+    """Whether it is a float under `jax.vmap` or `jax.grad`. Only a program that has imported JAX can have one."""
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
+    return isinstance(value, tracer) and value.shape == () and value.dtype.kind == "f"
+
+
 def _convert_scalar(kind: type, value: Any) -> Any:
+    if kind is float and is_traced(value):
+        return value
     if isinstance(value, str) and kind is bool:
         return {"true": True, "false": False}[value.lower()]
     if isinstance(value, str):

@@ -11,9 +11,15 @@ from oddl_jax.files import tables_of
 from oddl_jax.spreadsheets import as_text
 from oddl_jax.sweeps.groups import Group
 
+
+class Metric(NamedTuple):
+    header: str
+    decimals: int
+    best_sign: int  # 0 if no value is better than another
+
+
 _TABLES = tables_of(__file__)
-METRICS = _TABLES["metrics"]
-POSITIVE_METRICS = _TABLES["positive_metrics"]
+METRICS = {key: Metric(*row) for key, row in (_TABLES["metrics"] | _TABLES["positive_metrics"]).items()}
 NAME_COLUMNS = ["config", "method", "settings", "seeds"]
 
 
@@ -37,11 +43,11 @@ class Spread(NamedTuple):
 def _metrics_in(groups: Sequence[Group]) -> list[str]:
     """A positive class's scores are shown if it is rare, and then first, or if it was named."""
     runs = [run for group in groups for run in group.runs]
-    keys = list(METRICS)
+    keys = list(_TABLES["metrics"])
     if any(run.results.get("is_rare") for run in runs):
-        keys[:0] = POSITIVE_METRICS
+        keys[:0] = _TABLES["positive_metrics"]
     elif any(run.settings["decision.positive"] for run in runs):
-        keys[1:1] = POSITIVE_METRICS
+        keys[1:1] = _TABLES["positive_metrics"]
     return [key for key in keys if any(key in run.results for run in runs)]
 
 
@@ -56,8 +62,7 @@ def _names(group: Group) -> list[str]:
 def text_cells(groups: Sequence[Group]) -> list[list[str]]:
     """The header, then a row for each group."""
     keys = _metrics_in(groups)
-    decimals = METRICS | POSITIVE_METRICS
-    rows = [[*_names(group), *(_spread(group, key).text(decimals[key]) for key in keys)] for group in groups]
+    rows = [[*_names(group), *(_spread(group, key).text(METRICS[key].decimals) for key in keys)] for group in groups]
     return [[*NAME_COLUMNS, *keys], *rows]
 
 
@@ -83,11 +88,33 @@ def as_markdown(groups: Sequence[Group]) -> str:
     return markdown(header, escaped) + "\n"
 
 
+def _is_best(group: Group, groups: Sequence[Group], key: str) -> bool:
+    """Among those of its config, as the means are shown. If they are all equal, none is."""
+    _, decimals, sign = METRICS[key]
+
+    def merit(each: Group) -> float | None:
+        mean = _spread(each, key).mean
+        return None if mean is None else sign * round(mean, decimals)
+
+    merits = [value for peer in groups if peer.config == group.config and (value := merit(peer)) is not None]
+    return len(set(merits)) > 1 and merit(group) == max(merits)
+
+
 def as_latex(groups: Sequence[Group]) -> str:
     """A `tabular` that needs the package booktabs."""
-    cells = text_cells(groups)
     escapes = str.maketrans(_TABLES["latex_escapes"])
-    header, *rows = (" & ".join(cell.translate(escapes) for cell in row) + r" \\" for row in cells)
-    alignment = "lll".ljust(len(cells[0]), "r")
-    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    columns = []
+    for key, *cells in zip(*text_cells(groups), strict=True):
+        cells = [cell.translate(escapes) for cell in cells]
+        if key == "forward_transfer" and not any(_spread(group, key).mean for group in groups):
+            continue  # it is always zero where tasks share no class
+        if key in METRICS:
+            pairs = zip(groups, cells, strict=True)
+            cells = [rf"\textbf{{{cell}}}" if _is_best(group, groups, key) else cell for group, cell in pairs]
+            columns.append(["r", METRICS[key].header, *cells])
+        elif any(cells):
+            columns.append(["r" if key == "seeds" else "l", key.capitalize(), *cells])
+    alignment, *lines = zip(*columns, strict=True)
+    header, *rows = (" & ".join(line) + r" \\" for line in lines)
+    opening = rf"\begin{{tabular}}{{{''.join(alignment)}}}"
+    return "\n".join([opening, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", ""])
