@@ -59,6 +59,7 @@ TABLE7 = _quoted(
 
 SPLITS = ("split_mnist", "split_cifar10", "split_cifar100")
 BASELINES = ("er_aug", "er_ace", "derpp", "mir", "gdumb", "cn_dpm")
+OLDER_BASELINES = ("agem", "ewc", "lwf", "icarl", "slda")
 RANKED = (
     "oddl_plus",
     "ridge",
@@ -68,6 +69,7 @@ RANKED = (
     "oddl_s2",
     "replay",
     *BASELINES,
+    *OLDER_BASELINES,
     "finetune",
     "shuffled",
 )
@@ -88,6 +90,7 @@ PUBLISHED: list[tuple[Setup, float | None, str]] = [
     (setup("split_mnist", "gdumb", {"memory": 500, "expert.augment": "true"}), 91.9, "GDumb's repository"),
     (setup("split_mnist", "cn_dpm"), 93.23, _ODDL_PAPER),
     (setup("split_mnist", "cn_dpm", _AS_PUBLISHED), 93.23, _ODDL_PAPER),
+    (setup("split_mnist", "icarl"), 83.95, _ODDL_PAPER),
     (setup("split_cifar10", "er_aug"), 49.4, f"{_CACCIA}, Table 1"),
     (setup("split_cifar10", "er_ace"), 53.7, f"{_CACCIA}, Table 1"),
     (setup("split_cifar10", "derpp"), 52.3, f"{_CACCIA}, Table 1"),

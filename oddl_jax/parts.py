@@ -7,7 +7,14 @@ from oddl_jax.core.memory import Memory, empty_memory, priority_update, reservoi
 from oddl_jax.core.spec import Spec
 from oddl_jax.experts.factories import expert_model, replay_learner
 from oddl_jax.experts.model import Expert, ExpertModel
-from oddl_jax.experts.optimisation import ExpertTrainState, gradient_step, start_training, train_step
+from oddl_jax.experts.optimisation import (
+    ExpertTrainState,
+    apply_gradients,
+    gradient_step,
+    start_training,
+    train_gradients,
+    train_step,
+)
 from oddl_jax.experts.pretrained import PretrainedBackbone
 from oddl_jax.experts.replay import replayed_rows
 from oddl_jax.experts.scoring import Experts
@@ -91,6 +98,7 @@ __all__ = [
     "Watch",
     "WeightedRows",
     "adapter_router",
+    "apply_gradients",
     "augment",
     "bernoulli_log_likelihood",
     "class_distance",
@@ -137,6 +145,7 @@ __all__ = [
     "stacked_iwelbo",
     "start_training",
     "tfidf_member",
+    "train_gradients",
     "train_step",
     "trees_member",
     "words_member",

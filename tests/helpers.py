@@ -32,6 +32,10 @@ SMALL_OWN = {
     "er_ace": {"expert.updates": 3},
     "gdumb": {"gdumb.updates": 100},
     "cn_dpm": {"cn_dpm.sleep_updates": 50},
+    "ewc": {"ewc.period": 20, "expert.updates": 3},
+    "lwf": {"lwf.period": 100, "expert.updates": 3},
+    "icarl": {"icarl.period": 100},
+    "agem": {"expert.updates": 3},
     "oddl_plus": {"mixture.experts": "networks"},  # as on raw images
 }
 SMALL_FLAGS = [f"--set={key}={value}" for key, value in SMALL.items()]

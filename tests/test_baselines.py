@@ -7,11 +7,14 @@ import jax
 import numpy as np
 import pytest
 from helpers import ROOT, assert_same, blobs, feed, oddl, results, small_config, start
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.preprocessing import normalize
 
 import oddl_jax
-from experiments.suites import BASELINES
+from experiments.suites import BASELINES, OLDER_BASELINES
 from oddl_jax import get_config, parts
+from oddl_jax.methods.baselines import agem, ewc
 
 X, Y = blobs()
 PATIENT = {"expert__updates": 8}  # the small networks need more than one update to learn a task in 30 batches
@@ -50,7 +53,7 @@ def one_update(method, monkeypatch, **changes):
     batch = jax.device_put(parts.Batch(X[300:310], Y[300:310], np.ones(10, bool)))
     training = live.trainee._replace(expert=model.observe(live.trainee.expert, batch))
     memory = live.memory._replace(extras=given["extras"](training.expert, live.memory.x) if "extras" in given else None)
-    given["update"](training, KEY, batch, memory)
+    given["update"](training, KEY, batch, memory, *[live.trainee.best] * ("teacher_period" in given))
     return calls, model
 
 
@@ -58,7 +61,7 @@ def cross_entropy(logits, y):
     return -log_softmax(np.float64(logits), 1)[np.arange(len(y)), y]
 
 
-@pytest.mark.parametrize("method", [method for method in BASELINES if method != "er_aug"])
+@pytest.mark.parametrize("method", [method for method in BASELINES + OLDER_BASELINES if method != "er_aug"])
 def test_it_is_written_on_the_public_api(method):
     nodes = list(
         ast.walk(ast.parse((ROOT / "oddl_jax" / "methods" / "baselines" / f"{method}.py").read_text(encoding="utf-8")))
@@ -210,3 +213,68 @@ def test_a_run_from_before_the_photograph_recipe_resumes_as_it_began(tmp_path, c
 
 def photographs():
     return [np.random.default_rng(0).integers(0, 256, (40, 8, 8, 3), np.uint8), np.arange(40) % 10]
+
+
+def test_agem_removes_only_a_component_that_opposes_the_memorys_gradient():
+    reference = {"a": np.float32([1, 0]), "b": np.float32([1])}
+    agreeing, opposing = ({"a": np.float32([sign, 5]), "b": np.float32([0])} for sign in (2, -2))
+    assert_same(agem.projected(agreeing, reference), agreeing)
+    assert_same(agem.projected(opposing, reference), {"a": np.float32([-1, 5]), "b": np.float32([1])})
+
+
+def test_gradients_that_are_applied_unchanged_make_the_usual_step():
+    model = parts.expert_model(small_config("replay"), parts.Spec((X.shape[1],), 4), vae=False)
+    batch = jax.device_put(parts.Batch(X[:10], Y[:10], np.ones(10, bool)))
+
+    @jax.jit
+    def both():
+        training = parts.start_training(model, model.observe(model.init(KEY), batch))
+        gradients, later, loss = parts.train_gradients(model, training, KEY, batch)
+        return (parts.apply_gradients(model, later, gradients), loss), parts.train_step(model, training, KEY, batch)
+
+    assert_same(*both())
+
+
+def test_ewc_pulls_towards_the_last_anchor_by_the_fisher_of_that_time():
+    transformation = ewc.consolidation(ewc.Settings(strength=10, decay=0.5, period=2))
+    state = transformation.init(np.zeros(1, np.float32))
+    found = []
+    for gradient, weight in [(2, 0), (4, 1), (1, 3)]:
+        pulled, state = transformation.update(np.float32([gradient]), state, np.float32([weight]))
+        found.append(pulled.item())
+    assert found == [2, 4, 1 + 10 * (2**2 / 4 + 4**2 / 2) * (3 - 1)]
+
+
+def test_lwf_holds_the_old_classes_to_the_teachers_softened_probabilities(monkeypatch):
+    [(model, _, _, rows, row_loss)], _ = one_update("lwf", monkeypatch)
+    logits = np.random.default_rng(0).normal(size=(10, 16)).astype(np.float32)
+    teacher = trained("replay", X[:300], Y[:300]).state.live.trainee.best
+    taught = softmax(np.float64(model.logits(teacher, rows.x))[:, :2] / 2, 1)
+    expected = cross_entropy(logits[:, :4], rows.y) - (taught * log_softmax(logits[:, :2] / 2, 1)).sum(1)
+    np.testing.assert_allclose(row_loss(logits), expected, rtol=1e-4)
+
+
+def test_icarl_distils_the_old_classes_and_classifies_by_the_nearest_mean(monkeypatch):
+    trainer = trained("icarl")
+    expert, memory = trainer.state.live.trainee.best, trainer.state.live.memory
+    assert trainer.state.live.teacher.rows == 900 and accuracy(trainer) > 0.9
+    teacher = trained("replay", X[:300], Y[:300]).state.live.trainee.best
+    [(model, _, _, rows, row_loss)], _ = one_update("icarl", monkeypatch)
+    logits = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
+    targets = np.hstack([expit(np.float64(model.logits(teacher, rows.x))[:, :2]), np.eye(4)[rows.y][:, 2:]])
+    expected = (np.logaddexp(0, logits[:, :4]) - targets * logits[:, :4]).sum(1)
+    np.testing.assert_allclose(row_loss(logits), expected, rtol=1e-4)
+
+    stored, asked = (normalize(np.float64(model.features(expert, x))) for x in (memory.x, 0.3 * X))
+    means = normalize([stored[memory.y == label].mean(0) for label in range(6)])
+    answers = trainer.learner.predict(trainer.learner.readout(trainer.state), 0.3 * X).answers
+    assert np.mean(answers == np.linalg.norm(asked[:, None] - means, axis=2).argmin(1)) > 0.995
+
+
+def test_slda_is_the_discriminant_analysis_of_all_rows_at_once():
+    trainer = trained("slda")
+    found = trainer.learner.predict(trainer.learner.readout(trainer.state), 0.2 * X).probabilities[:, :6]
+    counts = np.bincount(Y)
+    at_once = LinearDiscriminantAnalysis("lsqr").fit(np.float64(X), Y)
+    expected = softmax(at_once.decision_function(0.2 * X) - np.log(counts), 1)  # with classes that count equally
+    np.testing.assert_allclose(found, expected, atol=2e-3)

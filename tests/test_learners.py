@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same, blobs, feed, small_config, start
+from helpers import assert_same, blobs, feed, long, small_config, start
 
+from experiments.suites import OLDER_BASELINES
 from oddl_jax import Model, load
 from oddl_jax.data.stream import Schema
 from oddl_jax.model.predictor import Predictor
@@ -26,11 +27,12 @@ PROBES = {
     "mdl_active": 0.6357, "mdl_active-probabilistic": 0.7437, "mdl_mixture": 0.7278, "mdl_passive": 0.7242,
     "mdl_passive-probabilistic": 0.7292, "mir": 0.4500, "oddl": 0.3345, "oddl_plus": 0.7619, "oddl_random": 0.3317,
     "oddl_s": 0.2603, "oddl_s2": 0.3225, "oddl_u": -13.3162, "replay": 0.4216, "ridge": 0.7187, "vae_replay": -12.0391,
+    "agem": 0.3649, "ewc": 0.3709, "icarl": 0.5316, "lwf": 0.3969, "slda": 0.6248,
 }  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore:er_aug can shift")
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
+@pytest.fixture(scope="module", params=[long(name) if name in OLDER_BASELINES else name for name in CONFIGS])
 def config(request):
     return CONFIGS[request.param]
 
@@ -70,7 +72,7 @@ def test_the_seed_decides_and_the_cut_of_the_rows_does_not(config, trained):
     for rows in np.split(np.arange(len(Y)), [3, 4, 257, 1001]):
         feed(again, X[rows], Y[rows])
     assert_same(again.state, trained.state)
-    if not METHODS[config.method].drift:  # the others draw no random numbers
+    if not METHODS[config.method].drift and config.method != "slda":  # the others draw no random numbers
         other = start(config.override({"seed": 1}))
         feed(other, X, Y)
         assert any(

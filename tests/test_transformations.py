@@ -21,9 +21,9 @@ def loss(learning_rate):
 
 @pytest.mark.core
 def test_a_learning_rate_can_be_mapped_over_and_differentiated():
-    lower, middle, upper = jax.jit(jax.vmap(loss))(jnp.array([0.00099, 0.001, 0.00101])).tolist()
+    lower, middle, upper = jax.jit(jax.vmap(loss))(jnp.array([0.000999, 0.001, 0.001001])).tolist()
     assert middle == pytest.approx(float(loss(0.001)), rel=1e-4)
-    assert float(jax.jit(jax.grad(loss))(0.001)) == pytest.approx((upper - lower) / 0.00002, rel=0.02)
+    assert float(jax.jit(jax.grad(loss))(0.001)) == pytest.approx((upper - lower) / 0.000002, rel=0.02)
 
 
 def test_a_setting_that_decides_a_shape_cannot_be_traced():

@@ -81,6 +81,7 @@ def test_rows_that_repeat_with_several_labels_get_their_shares():
     np.testing.assert_allclose(shares, [[y[x[:, 0] == value].mean()] * 2 for value in (0, 1)], atol=0.01)
 
 
+@pytest.mark.long
 def test_a_forgotten_row_leaves_the_trees(fitted):
     odd, label = np.full((5, 6), 0.9) - np.linspace(0, 0.01, 5)[:, None], [2] * 5
     taught = fitted.model_.learn(odd, label)
@@ -89,6 +90,7 @@ def test_a_forgotten_row_leaves_the_trees(fitted):
     assert taught.forget(odd, label).predict_proba(odd)[:, column].max() < 0.02
 
 
+@pytest.mark.long
 def test_a_new_class_counts_at_once_and_a_known_one_fits_no_tree(fitted, monkeypatch):
     model = fitted.model_
     new = np.full((4, 6), 3.0) + np.random.default_rng(0).normal(0, 0.05, (4, 6))

@@ -51,7 +51,9 @@ def counts_alone(own_method):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize(("letters", "space"), [(LATIN, " "), (THAI, ""), (HAN, "")], ids=["latin", "thai", "han"])
+@pytest.mark.parametrize(
+    ("letters", "space"), [long(LATIN, " "), (THAI, ""), long(HAN, "")], ids=["latin", "thai", "han"]
+)
 def test_a_list_or_a_column_of_texts_is_learned_in_any_script(letters, space):
     (x, y), (test_x, test_y) = texts(150, letters, space), texts(100, letters, space, seed=1)
     from_list = classifier().fit(x, y)
@@ -152,6 +154,7 @@ def test_counts_do_not_depend_on_order_merging_or_forgetting(counts_alone):
         np.testing.assert_allclose(model.predict_proba(probes), whole, atol=1e-5)
 
 
+@pytest.mark.long
 def test_counts_are_updated_after_each_row_as_a_new_solve_would(counts_alone):
     x, y = texts(640)
     model = counts_alone().fit(x[:600], y[:600])
@@ -161,6 +164,7 @@ def test_counts_are_updated_after_each_row_as_a_new_solve_would(counts_alone):
     np.testing.assert_allclose(model.predict_proba(x), counts_alone().fit(x, y).predict_proba(x), atol=1e-5)
 
 
+@pytest.mark.long
 def test_forgetting_a_text_leaves_none_of_its_ngrams_in_the_saved_model(tmp_path):
     x, y = texts(150)
     secret = "пароль"

@@ -66,6 +66,7 @@ def replay_learner(
     model: ExpertModel | None = None,
     update: Update | None = None,
     extras: Extras | None = None,
+    teacher_period: int = 0,
 ) -> Learner:
     """Builds experience replay: one network, trained on each new batch and on rows from a reservoir.
 
@@ -78,6 +79,8 @@ def replay_learner(
       update: `update(training, key, batch, memory) -> training, loss` replaces the plain gradient update. `training` is
         an `ExpertTrainState`. Its expert has already observed the batch, which has also been offered to the memory.
       extras: `extras(expert, x)` returns a pytree of (N, ...) arrays to store with the arriving rows x.
+      teacher_period: if it is given, `update` gets a fifth argument, `teacher`: a copy of the expert that is renewed
+        after every so many rows. Until the first renewal it knows no class.
 
     Returns:
       The learner. It follows `stream.class_weight`, unless `update` is given.
@@ -105,7 +108,8 @@ def replay_learner(
     # Another update is another method, with its own way of weighing the classes.
     balanced = config.stream.class_weight == "balanced" and update is None
     model = model.without_vae() if model.has_classifier else model
-    return replay(model, config.memory, update, extras, balanced)._replace(unused=unused_settings(model))
+    learner = replay(model, config.memory, update, extras, balanced, teacher_period)
+    return learner._replace(unused=unused_settings(model))
 
 
 def single_network(config: Config, spec: Spec) -> ExpertModel:

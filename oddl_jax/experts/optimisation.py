@@ -77,19 +77,41 @@ def gradient_step(model: ExpertModel, state: ExpertTrainState, loss: Loss) -> tu
     Returns:
       The new training state, and the loss before the step.
     """
+    gradients, later, value = _gradients(state, loss)
 
+    def value_fn(params: Any) -> Array:
+        return loss(state.expert.replace(params=params))[0]
+
+    # Line searches and plateau schedules ask for these; other optimizers ignore them.
+    return apply_gradients(model, later, gradients, value=value, grad=gradients, value_fn=value_fn), value
+
+
+def _gradients(state: ExpertTrainState, loss: Loss) -> tuple[Any, ExpertTrainState, Array]:
     def loss_of(params: Any) -> tuple[Array, Collections]:
         value, expert = loss(state.expert.replace(params=params))
         return value, expert.collections
 
+    (value, collections), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.expert.params)
+    return gradients, state._replace(expert=state.expert.replace(collections=collections)), value
+
+
+def apply_gradients(model: ExpertModel, state: ExpertTrainState, gradients: Any, **extras: Any) -> ExpertTrainState:
+    """Takes one optimizer step on gradients of your own, and updates the moving average.
+
+    Args:
+      model: supplies the optimizer.
+      state: from `start_training` or an earlier step.
+      gradients: a pytree like `state.expert.params`, such as one from `train_gradients` that you have changed.
+      **extras: for an optimizer that asks for more, such as the loss's `value`.
+
+    Returns:
+      The new training state.
+    """
     params = state.expert.params
-    (value, collections), gradients = jax.value_and_grad(loss_of, has_aux=True)(params)
-    # Line searches and plateau schedules ask for these; other optimizers ignore them.
-    extras = {"value": value, "grad": gradients, "value_fn": lambda params: loss_of(params)[0]}
     changes, optimizer = model.optimizer.update(gradients, state.optimizer, params, **extras)
-    expert = state.expert.replace(params=optax.apply_updates(params, changes), collections=collections)
+    expert = state.expert.replace(params=optax.apply_updates(params, changes))
     state = state._replace(expert=expert, optimizer=optimizer, updates=state.updates + 1)
-    return _update_average(state, model.settings.average), value
+    return _update_average(state, model.settings.average)
 
 
 def _update_average(state: ExpertTrainState, decay: float) -> ExpertTrainState:
@@ -169,6 +191,30 @@ def train_step(
     Returns:
       The new training state, and the loss before the step.
     """
+    return gradient_step(model, state, _standard_loss(model, state, key, minibatch, row_loss))
+
+
+def train_gradients(
+    model: ExpertModel, state: ExpertTrainState, key: Array, minibatch: Batch, row_loss: RowLoss | None = None
+) -> tuple[Any, ExpertTrainState, Array]:
+    """Computes the gradients that `train_step` would apply, for `apply_gradients`.
+
+    Args:
+      model: as for `train_step`.
+      state: likewise.
+      key: likewise.
+      minibatch: likewise.
+      row_loss: likewise.
+
+    Returns:
+      The gradients, the state with its batch statistics updated, and the loss.
+    """
+    return _gradients(state, _standard_loss(model, state, key, minibatch, row_loss))
+
+
+def _standard_loss(
+    model: ExpertModel, state: ExpertTrainState, key: Array, minibatch: Batch, row_loss: RowLoss | None
+) -> Loss:
     if state.expert.collections:
         minibatch = without_padding(minibatch)
     minibatch = devices.spread(minibatch)
@@ -186,7 +232,7 @@ def train_step(
         mean = per_row.sum(where=minibatch.mask) / jnp.maximum(minibatch.mask.sum(), 1)
         return mean, expert.replace(collections=collections)
 
-    return gradient_step(model, state, loss)
+    return loss
 
 
 def repeat_update(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from oddl_jax.core.batch import Batch, join_batches
@@ -16,7 +17,7 @@ from oddl_jax.experts.optimisation import ExpertTrainState
 from oddl_jax.experts.scoring import Experts
 from oddl_jax.kernels import trees
 
-Update = Callable[[ExpertTrainState, Array, Batch, Memory], tuple[ExpertTrainState, Array]]
+Update = Callable[..., tuple[ExpertTrainState, Array]]
 """`update(training, key, batch, memory) -> training, loss`: one gradient update for a batch that has just arrived."""
 Extras = Callable[[Expert, Array], Any]
 """`extras(expert, x)`: a pytree of (N, ...) arrays to store with the rows x."""
@@ -26,6 +27,7 @@ class ReplayState(NamedTuple):
     key: Array
     trainee: ExpertTrainState
     memory: Memory
+    teacher: Expert | None = None
 
 
 def replayed_rows(model: ExpertModel, batch: Batch) -> int:
@@ -47,6 +49,7 @@ def replay(
     update: Update | None = None,
     extras: Extras | None = None,
     balanced: bool = False,
+    teacher_period: int = 0,
 ) -> Learner[ReplayState, Expert]:
     """By default each update takes the new batch, and fills the minibatch from memory. Capacity 0 is fine-tuning.
 
@@ -63,7 +66,8 @@ def replay(
         one_row = empty_memory(1, model.spec).x
         example = trees.take(trees.zeros_like_result(extras_of, expert, one_row), 0)
         memory = empty_memory(max(capacity, 1), model.spec, example)
-        return State(ReplayState(key, optimisation.start_training(model, expert), memory))
+        teacher = expert if teacher_period else None
+        return State(ReplayState(key, optimisation.start_training(model, expert), memory, teacher))
 
     def step(live: ReplayState, batch: Batch) -> tuple[ReplayState, Info]:
         train_key, memory_key = jax.random.split(jax.random.fold_in(live.key, live.trainee.expert.rows))
@@ -76,12 +80,16 @@ def replay(
         def one_update(training: ExpertTrainState, keys: Array) -> tuple[ExpertTrainState, Array]:
             update_key, draw_key = keys
             if update:
-                return update(training, update_key, batch, memory)
+                return update(training, update_key, batch, memory, *[live.teacher] * bool(teacher_period))
             replayed, _ = sample_memory(memory, draw_key, replayed_rows(model, batch) if capacity else 0)
             return optimisation.train_step(model, training, update_key, join_batches(batch, replayed))
 
         trainee, loss = optimisation.repeat_update(model, live.trainee._replace(expert=expert), train_key, one_update)
-        return ReplayState(live.key, trainee, memory), Info(jnp.bool(False), {"loss": loss})
+        teacher = live.teacher
+        if teacher_period:
+            is_due = expert.rows // teacher_period > live.trainee.expert.rows // teacher_period
+            teacher = optax.tree.where(is_due, trainee.best, teacher)
+        return ReplayState(live.key, trainee, memory, teacher), Info(jnp.bool(False), {"loss": loss})
 
     def predict(expert: Expert, x: Array) -> Prediction:
         if not model.has_classifier:

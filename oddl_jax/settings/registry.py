@@ -27,7 +27,8 @@ _BUILT_IN = [
     f"oddl_jax.methods.{module}"  # in the order of `--help`
     for module in (
         *("oddl", "oddl_plus", "oddl_lora", "ridge"),
-        *(f"baselines.{name}" for name in ("replay", "er_ace", "derpp", "mir", "gdumb", "cn_dpm", "single_lora")),
+        *(f"baselines.{name}" for name in ("replay", "er_ace", "derpp", "mir", "gdumb", "cn_dpm")),
+        *(f"baselines.{name}" for name in ("agem", "ewc", "lwf", "icarl", "slda", "single_lora")),
         *("mdl", "mdl_mixture"),
     )
 ]
