@@ -51,10 +51,9 @@ def counts_alone(own_method):
 
 
 @pytest.mark.core
-@pytest.mark.parametrize(
-    ("letters", "space"), [long(LATIN, " "), (THAI, ""), long(HAN, "")], ids=["latin", "thai", "han"]
-)
-def test_a_list_or_a_column_of_texts_is_learned_in_any_script(letters, space):
+@pytest.mark.parametrize("script", ["thai", long("latin"), long("han")])
+def test_a_list_or_a_column_of_texts_is_learned_in_any_script(script):
+    letters, space = {"latin": (LATIN, " "), "thai": (THAI, ""), "han": (HAN, "")}[script]
     (x, y), (test_x, test_y) = texts(150, letters, space), texts(100, letters, space, seed=1)
     from_list = classifier().fit(x, y)
     assert from_list.score(test_x, test_y) > 0.9 and from_list.encoder_ is None

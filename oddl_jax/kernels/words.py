@@ -43,7 +43,7 @@ def naive_bayes(counts: Array, totals: Array, groups: Array) -> Array:
     log_ratios = jnp.log1p(rates / jnp.array(SMOOTHING)[groups % 2, None])
     is_known = jax.nn.one_hot(groups, totals.shape[1]) * (counts.max(1, keepdims=True) > 0)
     scores = matmul(log_ratios.T, is_known) / jnp.sqrt(jnp.maximum(is_known.sum(0), 1))
-    return (scores - scores.max(0)) * jnp.resize(jnp.array(SCORE_SCALES), totals.shape[1])
+    return (scores - scores.max(0)) * jnp.tile(jnp.array(SCORE_SCALES), totals.shape[1] // 2)
 
 
 def tfidf(idf: Array, groups: Array, count: int) -> Array:

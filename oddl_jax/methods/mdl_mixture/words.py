@@ -51,7 +51,7 @@ def word_counts(spec: Spec) -> Members:
         def write(ngram: Array, cells: Array) -> Array:  # a scatter cannot be part of one kernel
             return jax.lax.dynamic_update_index_in_dim(cells, written[ngram], places[ngram], 0)
 
-        fading = np.exp(-rates)[:, None]
+        fading = jnp.exp(-rates)[:, None]
         return FadingCounts(
             jax.lax.fori_loop(0, len(places), write, state.cells),
             fading[..., None] * (state.totals + jnp.outer(y, jax.nn.one_hot(ngrams.groups, groups).sum(0))),
