@@ -41,7 +41,7 @@ def test_it_finds_an_expert_for_each_domain_and_learns_what_frozen_features_cann
         pd.DataFrame({"text": texts, "label": labels}).to_csv(tmp_path / f"{name}.csv", index=False)
     model = shutil.copytree(bert, tmp_path / "model")
     run = tmp_path / "run"
-    data = [f"--data={tmp_path}/train.csv", f"--test_data={tmp_path}/test.csv"]
+    data = [f"--data={tmp_path}/train.csv", f"--test_data={tmp_path}/test.csv", "--set=stream.words=false"]
     assert oddl("train", "--method=oddl_lora", *data, f"--encoder={model}", f"--workdir={run}", *SMALL_FLAGS) == 0
 
     found = results(run)

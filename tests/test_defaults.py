@@ -178,7 +178,7 @@ def test_an_offset_survives_files_checkpoints_and_continuing(suffix, tmp_path):
 def test_generated_rows_and_traced_predictions_are_in_the_users_units():
     x, y = sorted_table("offset", 100, seed=0)
     x[:, :2] += 1e5 - 1.7e9
-    model = OnlineClassifier(settings=SMALL).fit(x, y).model_
+    model = OnlineClassifier(settings=SMALL | {"mixture.experts": "networks"}).fit(x, y).model_
     assert np.abs(model.sample(9)[:, 0] - 1e5).max() < 10 and np.abs(model.reconstruct(x) - x).mean() < 3
     np.testing.assert_allclose(jax.jit(model.predict_proba)(x), model.predict_proba(x), atol=0.05)
 

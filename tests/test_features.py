@@ -242,7 +242,7 @@ def test_experts_that_trail_the_gate_stop_and_those_that_keep_up_go_on(tmp_path)
     x = clusters([1] * 4)[0][y] + rng.normal(0, 0.1, (len(y), WIDTH))
     np.savez(tmp_path / "rows.npz", x_train=x[:2400], y_train=y[:2400], x_test=x[2400:], y_test=y[2400:])
     flags = [f"--data={tmp_path}/rows.npz", "--set=mixture.trial_rows=1000", "--set=run.evaluations=0", *SMALL_FLAGS]
-    flags += ["--set=memory=400"]
+    flags += ["--set=memory=400", "--set=mixture.experts=networks"]
     assert oddl("train", *flags, "--set=expert.learning_rate=0", f"--workdir={tmp_path}/idle") == 0
     idle = results(tmp_path / "idle")
     assert idle["experts_stopped_at"] == 1000 and idle["accuracy"] == idle["accuracy_gate_alone"] > 95

@@ -23,6 +23,7 @@ def workdir(tmp_path_factory):
     labels = np.array(MARKUP)[y]
     np.savez(folder / "d.npz", x_train=x, y_train=labels, x_test=x, y_test=labels)
     changes = SMALL | {"stream.path": str(folder / "d.npz"), "run.diagnostics": True, "run.tensorboard": True}
+    changes["mixture.experts"] = "networks"
     oddl_jax.train(oddl_jax.get_config("custom", changes), folder / "run", quiet=True)
     return folder / "run"
 

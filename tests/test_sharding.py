@@ -84,10 +84,11 @@ def test_likelihoods_on_several_devices(devices, alone, tmp_path):
     assert results(tmp_path)["log_likelihood"] == pytest.approx(results(alone / "density")["log_likelihood"], abs=1e-3)
 
 
-def launch_two(workdir):
+def launch_two(workdir, *flags):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        arguments = [*RUNS["gate"], f"--workdir={workdir}", f"--coordinator=127.0.0.1:{free.getsockname()[1]}"]
+        coordinator = f"--coordinator=127.0.0.1:{free.getsockname()[1]}"
+    arguments = [*RUNS["gate"], *flags, f"--workdir={workdir}", coordinator]
     return [launch(arguments, 1, ODDL_NUM_PROCESSES="2", ODDL_PROCESS_ID=index) for index in "01"]
 
 
@@ -102,6 +103,14 @@ def test_two_processes_stop_save_and_resume_together(alone, tmp_path):
     writers = {path.name for path in tmp_path.glob("checkpoints/state-*/ocdbt.process_*")}
     assert writers == {"ocdbt.process_0", "ocdbt.process_1"}
     assert_equal_within_rounding(tmp_path, alone / "gate")
+
+
+def test_two_processes_learn_a_table_with_text(tmp_path):
+    rows = [f"{n % 7},{'the wifi is down' if n % 2 else 'my invoice is wrong'} on day {n},{n % 2}" for n in range(1100)]
+    (tmp_path / "rows.csv").write_text("\n".join(["floor,note,label", *rows]))
+    data = [f"--data={tmp_path}/rows.csv", f"--test_data={tmp_path}/rows.csv", "--set=gate.rescale=false"]
+    wait_for(*launch_two(tmp_path / "run", *data))
+    assert results(tmp_path / "run")["accuracy"] == 100
 
 
 def test_the_first_process_saves_alone_when_the_states_differ(alone, tmp_path, monkeypatch):

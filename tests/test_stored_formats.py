@@ -42,7 +42,7 @@ def answers(model, x):
 def assert_same_answers(model, found, recorded, tolerance):
     """The weights of several members are fitted anew, which changes the probabilities and hardly any label."""
     if model.config.method == "oddl_plus":
-        assert np.mean(np.argmax(found, 1) == recorded.argmax(1)) >= 0.98
+        assert np.sum(np.argmax(found, 1) != recorded.argmax(1)) <= max(0.02 * len(recorded), 1)  # some have 30 rows
     else:
         np.testing.assert_allclose(found, recorded, atol=tolerance)
 
@@ -169,9 +169,15 @@ def test_an_estimator_saved_in_format_2_learns_on(stored, name, kind, target, le
     rows = pd.read_csv(stored / "format2" / "second.csv")
     model = getattr(oddl_jax, kind).load(stored / "format2" / name)
     tolerance = 0.3 if target == "amount" else 0.005
-    np.testing.assert_allclose(getattr(model, predict)(recorded["x"]), recorded["answers"], atol=tolerance)
+    found = getattr(model, predict)(recorded["x"])
     getattr(model, learn)(rows.drop(columns=["state", "amount"]), rows[target])
-    assert np.abs(np.asarray(getattr(model, predict)(recorded["x"])) - recorded["continued"]).mean() < tolerance
+    continued = np.asarray(getattr(model, predict)(recorded["x"]))
+    if kind == "OnlineClassifier":
+        assert_same_answers(model.model_, found, recorded["answers"], tolerance)
+        assert np.abs(continued - recorded["continued"]).mean() < 0.08  # its members are weighted by another rule
+    else:
+        np.testing.assert_allclose(found, recorded["answers"], atol=tolerance)
+        assert np.abs(continued - recorded["continued"]).mean() < tolerance
 
 
 def test_runs_with_and_without_trees_are_not_compared_as_one(stored, tmp_path, capsys):

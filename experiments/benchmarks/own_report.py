@@ -68,6 +68,21 @@ def _first_fit(values: dict[str, float]) -> str:
     return markdown(["Random forest (s)", "Ours, cold (s)", "Ours takes"], [row])
 
 
+def headline(recorded: dict[str, Any]) -> str:
+    def mean(benchmark: str, side: str) -> str:
+        if benchmark not in recorded:
+            return "not run"
+        trials = [trial for some in recorded[benchmark]["values"].values() for trial in some]
+        return f"{np.mean([trial[side]['accuracy'] for trial in trials]):.1f}"
+
+    rows = [
+        ["Six sets of texts, in six languages", mean("texts", "ours"), f"{mean('texts', 'tfidf')}, TF-IDF"],
+        ["The same, with a pretrained encoder", mean("texts", "auto"), f"{mean('texts', 'tfidf')}, TF-IDF"],
+        ["Ten tables", mean("tables", "ours"), f"{mean('tables', 'forest')}, random forest"],
+    ]
+    return markdown(["Data", "`oddl_plus`", "scikit-learn"], rows)
+
+
 TABLES: dict[str, Callable[[Any], str]] = {
     "texts": _texts,
     "few_examples": _few_examples,

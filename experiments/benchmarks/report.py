@@ -186,4 +186,4 @@ def all_tables() -> dict[str, str]:
         )
         table = _TABLES[name.removesuffix(ON_ACCELERATOR)](entry["values"])
         tables[name] = f"{table}\n\nMeasured on {hardware}, with JAX {entry['jax']}, at commit {entry['commit']}."
-    return tables
+    return tables | {"own_headline": own_report.headline(load())}

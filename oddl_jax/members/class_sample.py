@@ -54,7 +54,8 @@ def refilled(sample: ClassSample, rows: WeightedRows, priorities: np.ndarray, ca
     by_priority = np.argsort(priorities, kind="stable")
     kept = by_priority[np.sort(in_turns(rows.y[by_priority])[:capacity])]
     columns = [padded(column[kept], capacity) for column in (*rows, priorities)]
-    return jax.device_put(ClassSample._make([*columns, np.int32(len(kept)), sample.stood_in, sample.is_of_a_part]))
+    placed = jax.device_put([*columns, np.int32(len(kept))])
+    return ClassSample._make([*placed, sample.stood_in, sample.is_of_a_part])
 
 
 def offer(sample: ClassSample, rows: WeightedRows, priorities: np.ndarray, capacity: int) -> ClassSample:

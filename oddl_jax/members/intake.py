@@ -173,7 +173,8 @@ class Intake:
     def _fitted(self, moments: scaling.Moments, rows: WeightedRows) -> Scaling:
         # However many the other columns are, together they count for no more than one text or image.
         length = np.sqrt(np.square(self._standardised(moments, rows)).sum(1).mean())
-        return jax.device_put(Scaling(moments, np.float32(1 / max(length, 1 / COLUMN_WEIGHT) if self._spans else 1)))
+        weight = np.float32(1 / max(length, 1 / COLUMN_WEIGHT) if self._spans else 1)
+        return jax.device_put(Scaling(jax.device_get(moments), weight))  # the moments may span several processes
 
     def _looks_shifted(self, fitted: Scaling, rows: WeightedRows) -> tuple[bool, bool]:
         """A quick test: whether a column starts to vary, and whether the scaling may not suit the rows."""

@@ -180,7 +180,7 @@ class _Words:
         return np.pad(folded, ((0, 0), (0, self.spec.num_classes - classes)))
 
     def _counts(self, table: np.ndarray, totals: Any) -> Counts:
-        return jax.device_put(Counts(table.ravel(), np.int32(self.spec.num_classes), totals))
+        return jax.device_put(Counts(table.ravel(), np.int32(self.spec.num_classes), np.asarray(totals)))
 
 
 def _less(counts: Array, own: Array) -> Array:
