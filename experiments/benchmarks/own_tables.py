@@ -79,9 +79,9 @@ def _river(split: own_data.Split, seed: int) -> dict[str, float]:
     from river import forest
 
     model = forest.ARFClassifier(seed=seed)
-    for row, label in zip(split.x.to_dict("records"), split.y.tolist(), strict=True):
-        model.learn_one(row, label)
-    predicted = [model.predict_one(row) for row in split.test_x.to_dict("records")]
+    for row, label in zip(split.x.tolist(), split.y.tolist(), strict=True):
+        model.learn_one(dict(enumerate(row)), label)
+    predicted = [model.predict_one(dict(enumerate(row))) for row in split.test_x.tolist()]
     return {"accuracy": 100 * float(np.mean(predicted == split.test_y))}
 
 
@@ -96,7 +96,7 @@ def large() -> dict[str, list[dict[str, dict[str, Any]]]]:
         return {
             "ours": _ours_in_chunks(_sorted(shuffled), seed),
             "reservoir": _scores(RandomForestClassifier(random_state=seed), reservoir),
-            "river": _river(_sorted(shuffled), seed),
+            "river": _river(_one_hot(_sorted(shuffled)), seed),
             "boosting": _scores(HistGradientBoostingClassifier(l2_regularization=1, random_state=seed), numeric),
         }
 
