@@ -162,7 +162,7 @@ _THROUGH_ADAPTERS = _DOMAINS | {
 _THREE_SETS = QUIET | _DINO | {"stream.dataset": "three_image_sets", "stream.classes_per_task": 10}
 TEXT_DOMAINS = {
     "`oddl_lora`": setup("custom", "oddl_lora", _DOMAINS),
-    "`oddl_plus`, on frozen features": setup("custom", "oddl_plus", _DOMAINS),
+    "`oddl_plus`, on frozen features and n-grams": setup("custom", "oddl_plus", _DOMAINS),
     "`single_lora`": setup("custom", "single_lora", _DOMAINS),
     "`single_lora`, with a tenth of the step size": setup(
         "custom", "single_lora", _DOMAINS | {"adapter.learning_rate": 0.0001}

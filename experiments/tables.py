@@ -1,7 +1,6 @@
 """The tables of docs/, from the recorded runs."""
 
 import statistics
-from collections.abc import Iterable
 
 from experiments import staleness, suites
 from experiments.records import Record, mean_and_deviation, select
@@ -198,16 +197,34 @@ def text_domains(records: list[Record]) -> str:
     return markdown(["Method", "Accuracy", *_COSTS[:2]], rows)
 
 
-def adapted(records: list[Record], names: Iterable[str], digits: int, details: bool) -> str:
+def adapted(records: list[Record]) -> str:
     """`oddl_lora`, and what its parts score alone."""
-    parts = {"gate": "Gate alone", "frozen": "Frozen features alone", "adapters": "Adapters alone"}
-    shown = parts if details else {"frozen": parts["frozen"]}
+    parts = {"gate": "Gate alone", "frozen": "Without the adapters", "adapters": "Adapters alone"}
     rows = []
-    for name in names:
-        found = runs_of(records, suites.ADAPTED[name])
-        alone = [mean_and_deviation(found, f"accuracy_{part}_alone", digits) if found else "" for part in shown]
-        rows.append([name, mean_and_deviation(found, "accuracy", digits), *alone, *_costs(found)[: 2 * details]])
-    return markdown(["Stream", "`oddl_lora`", *shown.values(), *_COSTS[: 2 * details]], rows)
+    for name, run in suites.ADAPTED.items():
+        found = runs_of(records, run)
+        alone = [mean_and_deviation(found, f"accuracy_{part}_alone") if found else "" for part in parts]
+        rows.append([name, mean_and_deviation(found, "accuracy"), *alone, *_costs(found)[:2]])
+    return markdown(["Stream", "`oddl_lora`", *parts.values(), *_COSTS[:2]], rows)
+
+
+def adapted_headline(records: list[Record]) -> str:
+    def strongest_baseline(dataset: str) -> str:
+        found = [
+            runs
+            for run in (*suites.TEXT_DOMAINS.values(), *suites.PRETRAINED)
+            if run.method not in ("oddl_lora", "oddl_plus", "ridge") and (runs := runs_of(records, run))
+            if get_config(run.config, run.changes).stream.dataset == dataset
+        ]
+        best = max(found, key=lambda runs: statistics.fmean(record["accuracy"] for record in runs), default=None)
+        return f"{mean_and_deviation(best, 'accuracy', 1)}, `{best[0]['method']}`" if best else "not run"
+
+    rows = []
+    for name in ("Four text domains", "Banking77", "Three image sets"):
+        run = suites.ADAPTED[name]
+        ours = [mean_and_deviation(runs_of(records, run), key, 1) for key in ("accuracy", "accuracy_frozen_alone")]
+        rows.append([name, *ours, strongest_baseline(get_config(run.config, run.changes).stream.dataset)])
+    return markdown(["Stream", "`oddl_lora`", "Without its adapters", "Strongest baseline, untuned"], rows)
 
 
 def mdl_errors(records: list[Record]) -> str:
@@ -251,7 +268,7 @@ def all_tables(records: list[Record]) -> dict[str, str]:
         "plus_density": against_paper(records, dict.fromkeys(suites.PLUS_DENSITY), likelihoods),
         "pretrained": pretrained(records),
         "text_domains": text_domains(records),
-        "adapted": adapted(records, suites.ADAPTED, 2, details=True),
-        "adapted_headline": adapted(records, ["Four text domains", "Banking77", "Three image sets"], 1, details=False),
+        "adapted": adapted(records),
+        "adapted_headline": adapted_headline(records),
         "mdl_table1": mdl_errors(records),
     }
