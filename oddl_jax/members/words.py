@@ -90,7 +90,7 @@ class _Words:
     def learn(self, state: Counts, rows: WeightedRows) -> Counts:
         table = self._table(state).copy()
         cells, weights, totals = self._entries(rows)
-        np.add.at(table, cells, weights)
+        np.add.at(table.ravel(), np.ravel_multi_index(cells, self.shape), weights)  # far faster than by two indices
         return self._counts(table, np.asarray(state.totals) + totals)
 
     def forget(self, state: Counts, rows: WeightedRows) -> Counts:
@@ -156,9 +156,13 @@ class _Words:
     def _looked_up(self, solution: WordSolution, ngrams: words.Ngrams) -> Array:
         """(K, C) the counts of one row's n-grams."""
         buckets = ngrams.buckets % self.shape[0]
-        places = jnp.searchsorted(solution.recent_buckets, buckets)
-        is_recent = solution.recent_buckets[places] == buckets
-        return solution.table.reshape(self.shape)[buckets] + is_recent[:, None] * solution.recent_counts[places]
+        counts = solution.table.reshape(self.shape)[buckets]
+
+        def with_recent() -> Array:
+            places = jnp.searchsorted(solution.recent_buckets, buckets)
+            return counts + (solution.recent_buckets[places] == buckets)[:, None] * solution.recent_counts[places]
+
+        return devices.branch(solution.recent_buckets[0] < BUCKETS, with_recent, lambda: counts)
 
     def _entries(self, rows: WeightedRows) -> tuple[tuple[np.ndarray, np.ndarray], np.ndarray, np.ndarray]:
         """Each n-gram's bucket and class, its weight, and the (C, G) totals of those weights."""
@@ -166,8 +170,8 @@ class _Words:
         is_filled = ngrams.groups >= 0
         buckets, groups = trees.take(ngrams, is_filled)
         y, weights = (np.repeat(column, is_filled.sum(1)) for column in (rows.y, rows.weights))
-        totals = np.zeros((self.spec.num_classes, 2 * len(self.spec.words)))
-        np.add.at(totals, (y, groups), weights.astype(float))
+        count = 2 * len(self.spec.words)
+        totals = np.bincount(y * count + groups, weights, self.spec.num_classes * count).reshape(-1, count)
         return (buckets % self.shape[0], y), weights, totals.astype(np.float32)
 
     def _table(self, state: Counts) -> np.ndarray:

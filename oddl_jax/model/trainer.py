@@ -11,7 +11,7 @@ import numpy as np
 
 from oddl_jax import forks
 from oddl_jax.core import loop
-from oddl_jax.core.batch import Batch, WeightedRows, make_batches, padded
+from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches, padded
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
 from oddl_jax.core.spec import Spans, Spec, has_label
@@ -24,6 +24,7 @@ from oddl_jax.settings.config import Config
 CHUNK_ROWS = 1000
 CHUNK_BYTES = 2**20
 QUICK_ROWS = 2000
+QUICK_VALUES = 2**20
 MOST_ROWS = 2**31 - 2**20  # positions are int32
 _copy = jax.jit(trees.copy)  # one call, where a copy of each array would take longer than a small batch does
 
@@ -124,7 +125,8 @@ class Trainer:
 
     def compiles_quickly(self, rows: int = 0) -> bool:
         """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
-        is_small = self.samples_seen + rows <= QUICK_ROWS and not self.spec.is_image
+        most_rows = np.clip(QUICK_VALUES // self.spec.size, SHORT, QUICK_ROWS)
+        is_small = bool(self.samples_seen + rows <= most_rows) and not self.spec.is_image
         return self.config.run.quick_compile or (is_small and self.learner.abilities.updating is not None)
 
     def learn(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:

@@ -46,7 +46,8 @@ def ngrams_of(text: str, column: str) -> np.ndarray:
     by_letters = _hashes(letters, letters == ord(" "), LONGEST_NGRAM, salt)
     codes = np.array([zlib.crc32(word.encode(errors="replace")) for word in words(text)], np.uint64)
     by_words = _hashes(codes, np.zeros(len(codes), bool), 2, salt)
-    return np.unique(np.append(by_letters, by_words + 1))[: room_for(text)]
+    buckets = np.sort(np.append(by_letters, by_words + 1))  # `np.unique` takes several times as long
+    return buckets[np.diff(buckets, prepend=0) > 0][: room_for(text)]
 
 
 def sketch(buckets: np.ndarray, width: int) -> np.ndarray:

@@ -18,6 +18,7 @@ from oddl_jax.settings.config import StreamSettings
 SAMPLE_VALUES = 5000
 SAMPLE_CELLS = 400_000
 FEWEST_VALUES = 100
+LONGEST_NUMBER = 200  # characters
 MOST_DISTINCT = 1024  # as many as there can be classes, or features of a category
 
 
@@ -132,7 +133,7 @@ def find_notation(columns: Iterable[Any], setting: str, semicolons: bool = False
     doubtful = ""
     for column in columns:
         for value in [*column.values, *getattr(column, "distinct", ())]:
-            if not isinstance(value, str) or ("," not in value and "." not in value):
+            if not isinstance(value, str) or len(value) > LONGEST_NUMBER or ("," not in value and "." not in value):
                 continue
             point = cells.to_number(value, Notation("."))
             comma = cells.to_number(value, Notation(","))
