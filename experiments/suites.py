@@ -159,6 +159,27 @@ _THROUGH_ADAPTERS = _DOMAINS | {
     "expert.average": 0.98,
     "expert.minibatch": 20,
 }
+_ADAPTER_BASELINES = {
+    "replay": _THROUGH_ADAPTERS,
+    "er_ace": _THROUGH_ADAPTERS,
+    "single_lora": _DOMAINS,
+    "l2p": _DOMAINS | {"l2p.length": 2},
+    "online_lora": _DOMAINS,
+}
+_STEP_SIZES = {
+    "replay": ("expert.learning_rate", (0.0003, 0.001, 0.003)),
+    "er_ace": ("expert.learning_rate", (0.0003, 0.001, 0.003)),
+    "single_lora": ("adapter.learning_rate", (0.0001, 0.0003, 0.001)),
+    "l2p": ("expert.learning_rate", (0.0003, 0.001, 0.003)),
+    "online_lora": ("online_lora.learning_rate", (0.0001, 0.0003, 0.001)),
+}
+ADAPTER_TUNING = {
+    method: {
+        size: setup("custom", method, _ADAPTER_BASELINES[method] | {"stream.dataset": "domains_for_tuning", key: size})
+        for size in sizes
+    }
+    for method, (key, sizes) in _STEP_SIZES.items()
+}
 _THREE_SETS = QUIET | _DINO | {"stream.dataset": "three_image_sets", "stream.classes_per_task": 10}
 TEXT_DOMAINS = {
     "`oddl_lora`": setup("custom", "oddl_lora", _DOMAINS),
@@ -229,6 +250,7 @@ SUITES: dict[str, list[Setup]] = {
     "plus": PLUS + PLUS_DENSITY,
     "pretrained": PRETRAINED,
     "adapters": list(dict.fromkeys([*TEXT_DOMAINS.values(), *ADAPTED.values()])),
+    "adapter_tuning": [run for runs in ADAPTER_TUNING.values() for run in runs.values()],
     "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
     + THREE_ATTRIBUTES,
 }
