@@ -167,7 +167,6 @@ _ADAPTER_BASELINES = {
     "online_lora": _DOMAINS,
 }
 _STEP_SIZES = {
-    "replay": ("expert.learning_rate", (0.0003, 0.001, 0.003)),
     "er_ace": ("expert.learning_rate", (0.0003, 0.001, 0.003)),
     "single_lora": ("adapter.learning_rate", (0.0001, 0.0003, 0.001)),
     "l2p": ("expert.learning_rate", (0.0003, 0.001, 0.003)),

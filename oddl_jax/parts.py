@@ -15,10 +15,11 @@ from oddl_jax.experts.optimisation import (
     train_gradients,
     train_step,
 )
-from oddl_jax.experts.pretrained import PretrainedBackbone
+from oddl_jax.experts.pretrained import PretrainedBackbone, encoder_features, merged_adapters, new_adapters, new_prompts
 from oddl_jax.experts.replay import replayed_rows
 from oddl_jax.experts.scoring import Experts
 from oddl_jax.experts.stacked import stacked_discrepancy, stacked_elbo, stacked_iwelbo
+from oddl_jax.kernels.compiling import jit
 from oddl_jax.kernels.discrepancy import class_distance, disagreement, discrepancy, reconstruction_distance
 from oddl_jax.kernels.likelihood import bernoulli_log_likelihood, elbo, gaussian_log_likelihood, iwelbo
 from oddl_jax.kernels.stacks import Stack, map_stack, stack
@@ -112,6 +113,7 @@ __all__ = [
     "elbo",
     "elbo_router",
     "empty_memory",
+    "encoder_features",
     "evict_oldest",
     "evict_random",
     "expert_model",
@@ -120,6 +122,7 @@ __all__ = [
     "gaussian_log_likelihood",
     "gradient_step",
     "iwelbo",
+    "jit",
     "join_batches",
     "keep_novel",
     "label_discrepancy",
@@ -127,7 +130,10 @@ __all__ = [
     "make_learner",
     "map_stack",
     "mean_shift_rule",
+    "merged_adapters",
     "mixture_learner",
+    "new_adapters",
+    "new_prompts",
     "priority_update",
     "random_weights",
     "reconstruction_discrepancy",

@@ -111,7 +111,7 @@ def test_the_adapters_suit_an_accelerator(method, bert, pretend):
     assert not check_for_accelerators(learner.step, state.live, batch) & {"while", "cond"}
     check_for_accelerators(learner.predict, readout, batch.x)
     model = AdapterModel(config.adapter, spec)
-    check_for_accelerators(model._trained, encoder.weights, model.start_training(model.init(KEY)), batch, None)
+    check_for_accelerators(model._trained, model.start_training(model.init(KEY)), batch, None)
 
 
 def test_the_kernels_of_the_members_suit_an_accelerator(pretend):

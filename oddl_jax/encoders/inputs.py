@@ -57,13 +57,13 @@ class TokenInputs:
         """(N, K, size) -> (N,) how much of a block's capacity each row takes."""
         return (inputs > 0).sum((1, 2))
 
-    def features(self, variables: Parameters, inputs: Array) -> Array:
-        """One block (R, K, size) -> (R, K, F)."""
+    def features(self, variables: Parameters, inputs: Array, *prompts: Array) -> Array:
+        """One block (R, K, size), with any prompts (R × K, P, width) -> (R, K, F)."""
         ids = inputs.reshape(-1, self.size).astype(jnp.int32)
         lengths = (ids > 0).sum(1)
         one_sequence = 1, self.block_capacity(inputs.shape[1])
         starts = lengths.cumsum() - lengths
-        pooled = self._module.apply(variables, jnp.maximum(ids - 1, 0), lengths, starts, one_sequence)
+        pooled = self._module.apply(variables, jnp.maximum(ids - 1, 0), lengths, starts, one_sequence, *prompts)
         return pooled[:, : self.model.size].reshape(*inputs.shape[:2], -1)
 
 
@@ -113,7 +113,7 @@ class PixelInputs:
     def lengths(self, inputs: Array) -> Array:
         return (inputs[:, 0, 0] > 0).astype(jnp.int32)
 
-    def features(self, variables: Parameters, inputs: Array) -> Array:
+    def features(self, variables: Parameters, inputs: Array, *prompts: Array) -> Array:
         joined = jnp.maximum(inputs.astype(jnp.int32) - 1, 0).reshape(-1, *self._framing.crop, 1)
         pixels = ((joined >> _CHANNEL_SHIFTS) & 255).astype(jnp.uint8)
-        return self._module.apply(variables, pixels).reshape(*inputs.shape[:2], -1)
+        return self._module.apply(variables, pixels, *prompts).reshape(*inputs.shape[:2], -1)

@@ -54,12 +54,15 @@ class TextTransformer(nn.Module):
     unit_length: bool
 
     @nn.compact
-    def __call__(self, ids: Array, lengths: Array, starts: Array, shape: tuple[int, int]) -> Array:
+    def __call__(
+        self, ids: Array, lengths: Array, starts: Array, shape: tuple[int, int], prompts: Array | None = None
+    ) -> Array:
         """Token ids (N, L), of which the first `lengths` (N,) count -> (N, width × poolings).
 
         The texts are packed into `shape`, S sequences of T tokens, so that no work is spent on the padding of each. A
         text begins at its one of the `starts` (N,), counting through the sequences, and must end in the same one. The
-        features of a text without tokens mean nothing.
+        features of a text without tokens mean nothing. If S is 1, each text may have `prompts` (N, P, width): further
+        tokens, which have no position and are not pooled.
         """
         length = ids.shape[1]
         places = starts[:, None] + jnp.arange(length)
@@ -72,10 +75,15 @@ class TextTransformer(nn.Module):
         positions = self.param("position_table", initialiser, (self.positions, layout.width))
         tokens = layer_norm(layout, "norm")(words[ids] + positions[in_text])
 
+        if prompts is not None:
+            tokens = jnp.concatenate([tokens, prompts.reshape(1, -1, layout.width)], 1)
+            texts = jnp.concatenate([texts, np.arange(len(prompts)).repeat(prompts.shape[1])[None]], 1)
+
         bias = jnp.where(texts[:, None, :, None] == texts[:, None, None, :], 0.0, -1e30)
         if self.relative_attention:
             by_bucket = self.param("relative_bias", initialiser, (RELATIVE_BUCKETS, layout.heads))
-            bias += by_bucket[_relative_buckets(tokens.shape[1])].transpose(2, 0, 1)
+            of_prompts = (0, tokens.shape[1] - shape[1])
+            bias += jnp.pad(by_bucket[_relative_buckets(shape[1])].transpose(2, 0, 1), ((0, 0), of_prompts, of_prompts))
         tokens = run_layers(layout, tokens, bias)
 
         tokens = tokens.reshape(-1, layout.width).at[places].get(mode="clip")

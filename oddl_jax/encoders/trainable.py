@@ -1,14 +1,11 @@
 """A pretrained encoder for a learner that trains through it: each row carries its input after its features."""
 
-import math
 import threading
 from typing import Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
-from jax import Array
 
 from oddl_jax.encoders.encoder import Encoded, Encoder, digest
 from oddl_jax.encoders.inputs import PixelInputs, TokenInputs
@@ -16,8 +13,8 @@ from oddl_jax.encoders.pretrained import PretrainedEncoder
 from oddl_jax.encoders.text_model import TextModel
 from oddl_jax.encoders.weights import Parameters
 from oddl_jax.errors import OddlError
+from oddl_jax.kernels import compiling
 
-_WITHOUT_ADAPTER = ("key", "patches")
 _LOADING = threading.Lock()
 
 
@@ -56,6 +53,7 @@ class TrainableEncoder(Encoder):
     def weights(self) -> Parameters:
         """The pretrained parameters. They are loaded on first use, which may be inside a trace."""
         with _LOADING, jax.core.eval_context():
+            compiling.keep_out_of_programs(self.inputs.weights)
             return self.inputs.weights
 
     def encode(self, rows: Any, *, progress: bool | None = None, out: np.ndarray | None = None) -> Encoded:
@@ -81,19 +79,3 @@ class TrainableEncoder(Encoder):
             if path[:2] in scales and path[-1] != "down":  # an adapter's first half
                 flat[path] = flat[path] * scales[path[:2]]
         return traverse_util.unflatten_dict(flat)
-
-    def new_adapters(self, key: Array, rank: int) -> Parameters:
-        """The collection "adapters" of the network. It starts as no change, since each `up` is zero.
-
-        Every linear map gets one, except for the attention's keys and the embedding of patches.
-        """
-        adapters = {}
-        for index, (path, kernel) in enumerate(sorted(traverse_util.flatten_dict(self.weights).items())):
-            *owner, name = path
-            if name != "kernel" or kernel.ndim != 2 or owner[-1] in _WITHOUT_ADAPTER:
-                continue
-            fan_in, fan_out = kernel.shape
-            uniform = jax.random.uniform(jax.random.fold_in(key, index), (rank, fan_in), minval=-1)
-            adapters[*owner, "down"] = uniform / math.sqrt(fan_in)
-            adapters[*owner, "up"] = jnp.zeros((rank, fan_out))
-        return traverse_util.unflatten_dict(adapters)

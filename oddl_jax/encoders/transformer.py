@@ -158,8 +158,8 @@ def unrolled(module: Any) -> Any:
 
 
 def unstacked(parameters: dict[str, Any]) -> dict[str, Any]:
-    others = dict(parameters)
-    layers = jax.device_get(others.pop("layers"))
+    """The arrays are tied to no device. Otherwise a program's results would be, and it would be compiled twice."""
+    others = jax.device_get(parameters)
+    layers = others.pop("layers")
     depth = len(jax.tree.leaves(layers)[0])
-    blocks = {f"block_{index}": trees.take(layers, index) for index in range(depth)}
-    return others | jax.device_put(blocks)
+    return jax.device_put(others | {f"block_{index}": trees.take(layers, index) for index in range(depth)})

@@ -27,8 +27,11 @@ class VisionTransformer(nn.Module):
     with_mean_patch: bool
 
     @nn.compact
-    def __call__(self, pixels: Array) -> Array:
-        """uint8 (N, H, W, 3) -> the class token (N, width), or that and the mean patch (N, 2 width)."""
+    def __call__(self, pixels: Array, prompts: Array | None = None) -> Array:
+        """uint8 (N, H, W, 3) -> the class token (N, width), or that and the mean patch (N, 2 width).
+
+        `prompts` (N, P, width) are further tokens, which have no position and are not pooled.
+        """
         width = self.layout.width
         count = len(pixels)
         rows = pixels.shape[1] // self.patch
@@ -42,7 +45,9 @@ class VisionTransformer(nn.Module):
         class_token = self.param("class_token", nn.initializers.normal(0.02), (width,))
         positions = self.param("positions", nn.initializers.normal(0.02), (1 + rows * columns, width))
         tokens = jnp.concatenate([jnp.broadcast_to(class_token, (count, 1, width)), tokens], 1) + positions
-        tokens = layer_norm(self.layout, "norm")(run_layers(self.layout, tokens))
+        if prompts is not None:
+            tokens = jnp.concatenate([tokens, prompts], 1)
+        tokens = layer_norm(self.layout, "norm")(run_layers(self.layout, tokens))[:, : len(positions)]
         if self.with_mean_patch:
             return jnp.concatenate([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
         return tokens[:, 0]

@@ -1,8 +1,6 @@
-"""An adapter on the stream's frozen encoder, with its own head: how it is trained, and how it predicts.
+"""An adapter on the stream's frozen encoder, with its own head: how it is trained, and how it predicts."""
 
-The compiled functions take the encoder's weights as an argument, so that they are not compiled into the program.
-"""
-
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,12 +15,11 @@ from oddl_jax.core.batch import Batch
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.experts import blocks
-from oddl_jax.experts.pretrained import head_inputs, require_encoder
-from oddl_jax.kernels import trees
+from oddl_jax.experts.pretrained import Weights, block_features, new_adapters, require_encoder
+from oddl_jax.kernels import compiling, trees
 from oddl_jax.settings.config import AdapterSettings
 
 UNKNOWN_CLASS_LOGIT = -1e4
-Weights = dict[str, Any]
 
 
 class Adapter(NamedTuple):
@@ -54,55 +51,48 @@ class AdapterModel:
         self.spec = spec
         self._head = head
         self._optimizer = optax.adam(settings.learning_rate)
-        self._train = jax.jit(self._trained)
+        self._train = compiling.jit(self._trained)
 
     def init(self, key: Array) -> Adapter:
         """An adapter that leaves the encoder as it is, with a head of zeros."""
         features = sum(stop - start for start, stop in self.spec.pretrained)
         classes = self.spec.num_classes
-        low_rank = self.spec.encoder.new_adapters(key, self.settings.rank)
+        low_rank = new_adapters(self.spec, key, self.settings.rank)
         return Adapter(low_rank, jnp.zeros((features, classes)), jnp.zeros(classes))
 
     def start_training(self, adapter: Adapter) -> AdapterTraining:
         return AdapterTraining(adapter, adapter, self._optimizer.init(adapter), jnp.int32(0))
 
-    def logits(self, weights: Weights, adapters: Adapter, chosen: Array, x: Array) -> Array:
+    def logits(self, adapters: Adapter, chosen: Array, x: Array) -> Array:
         """Rows x (N, D), each through the one of the stacked `adapters` that `chosen` (N,) numbers: (N, C)."""
+        inputs = blocks.inputs_of(self.spec, x)
 
-        def of_block(index: Array, inputs: Array) -> Array:
-            return self._block_logits(weights, trees.take(adapters, index), inputs)
+        def of_block(slots: Array) -> Array:
+            return self._block_logits(trees.take(adapters, chosen[slots[0]]), blocks.take(inputs, slots))
 
-        return blocks.map_blocks(self.spec, of_block, blocks.inputs_of(self.spec, x), chosen)
+        return blocks.map_blocks(self.spec, of_block, inputs, chosen)
 
     def train(self, training: AdapterTraining, rows: Batch, rivals: np.ndarray | None) -> tuple[AdapterTraining, float]:
         """One pass over the masked rows, on the host. Returns their mean loss too.
 
         A row's class competes with the `rivals` (C,), or if they are None with the classes of its own update.
         """
-        training, loss = self._train(self.spec.encoder.weights, training, rows, rivals)
+        training, loss = self._train(training, rows, rivals)
         if not math.isfinite(loss):
             raise OddlError("an adapter's loss is not finite. Try a smaller adapter.learning_rate")
         return training, float(loss)
 
-    def block_loss(self, adapter: Adapter, weights: Weights, block: Batch, rivals: Array) -> Array:
-        """The summed cross-entropy of one block, whose x holds inputs (R, K, size)."""
-        logits = jnp.where(rivals, self._block_logits(weights, adapter, block.x), UNKNOWN_CLASS_LOGIT)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, block.y).sum(where=block.mask)
-
-    def _block_logits(self, weights: Weights, adapter: Adapter, inputs: Array) -> Array:
-        encoder = self.spec.encoder
-        variables = {"params": weights, "adapters": encoder.scaled(adapter.low_rank)}
-        features = head_inputs(encoder.inputs.features(variables, inputs))
+    def _block_logits(self, adapter: Adapter, inputs: Array) -> Array:
+        features = block_features(self.spec, inputs, adapter.low_rank, self.spec.encoder.weights)
         with jax.named_scope("adapter_head"):
             return self._head(adapter, features)
 
-    def _trained(
-        self, weights: Weights, training: AdapterTraining, rows: Batch, rivals: Array | None
-    ) -> tuple[AdapterTraining, Array]:
+    def _trained(self, training: AdapterTraining, rows: Batch, rivals: Array | None) -> tuple[AdapterTraining, Array]:
         """One loop for all the rows, since each call pays for mapping its hundred megabytes of activations."""
         inputs = jnp.where(rows.mask[:, None, None], blocks.inputs_of(self.spec, rows.x), 0)
         packed = blocks.pack(self.spec, inputs, jnp.zeros_like(rows.y))
         count = len(inputs)
+        at_once = blocks.at_once(self.settings.minibatch)
         update_of_block = _updates(packed, self.settings.minibatch)
         update_of_row = update_of_block.at[packed.block].get(mode="fill", fill_value=-1)
 
@@ -111,16 +101,25 @@ class AdapterModel:
             is_member = update_of_row == number
             competing = jnp.zeros(self.spec.num_classes, bool).at[rows.y].max(is_member) if rivals is None else rivals
 
-            def add_block(index: Array, sums: Any) -> Any:
-                slots = packed.rows[index]
-                block = Batch(blocks.take(inputs, slots), blocks.take(rows.y, slots), slots < count)
-                of_block = jax.value_and_grad(self.block_loss)(training.latest, weights, block, competing)
-                return optax.tree.add(sums, of_block)
-
             first = (update_of_block == number).argmax()
             stop = first + (update_of_block == number).sum()
+
+            def block_loss(adapter: Adapter, slots: Array) -> Array:
+                logits = self._block_logits(adapter, blocks.take(inputs, slots))
+                logits = jnp.where(competing, logits, UNKNOWN_CLASS_LOGIT)
+                losses = optax.softmax_cross_entropy_with_integer_labels(logits, blocks.take(rows.y, slots))
+                return losses.sum(where=slots < count)
+
+            def summed_loss(adapter: Adapter, slots: Array) -> Array:
+                return blocks.together(functools.partial(block_loss, adapter), slots).sum()
+
+            def add_blocks(turn: Array, sums: Any) -> Any:
+                numbers = first + turn * at_once + jnp.arange(at_once)
+                slots = jnp.where(numbers[:, None] < stop, packed.rows[numbers], count)
+                return optax.tree.add(sums, jax.value_and_grad(summed_loss)(training.latest, slots))
+
             zeros = jnp.zeros(()), optax.tree.zeros_like(training.latest)
-            loss, gradient = jax.lax.fori_loop(first, stop, add_block, zeros)
+            loss, gradient = jax.lax.fori_loop(0, -((first - stop) // at_once), add_blocks, zeros)
             return self._updated(training, gradient, is_member.sum()), total + loss
 
         training, total = jax.lax.fori_loop(0, update_of_block.max() + 1, update, (training, jnp.zeros(())))

@@ -1,5 +1,6 @@
 """Running an encoder on rows in blocks of one shape. A block holds as many rows as fit, so little is padding."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.spec import Spec
+from oddl_jax.kernels import devices, trees
+
+ACCELERATOR_BLOCKS = 32  # at once. A CPU takes one, whose activations fit its cache
 
 
 class Blocks(NamedTuple):
@@ -52,24 +56,32 @@ def pack(spec: Spec, inputs: Array, groups: Array) -> Blocks:
     return Blocks(rows, block, slot)
 
 
-def map_blocks(spec: Spec, function: Callable[[Array, Array], Array], inputs: Array, groups: Array | None) -> Array:
-    """`function(group, block_inputs)`, from (R, K, size) to (R, ...), over all N rows: (N, ...).
+def at_once(most: int) -> int:
+    """How many of `most` blocks to run together."""
+    return min(most, ACCELERATOR_BLOCKS) if devices.on_accelerator() else 1
 
-    Rows without an input get zeros. It can be differentiated, and then holds one block's activations at a time.
+
+def together(function: Callable[[Array], Array], slots: Array) -> Array:
+    """`function` of each block's slots, from (B, R) to (B, ...)."""
+    return function(slots[0])[None] if len(slots) == 1 else jax.vmap(function)(slots)
+
+
+def map_blocks(spec: Spec, function: Callable[[Array], Array], inputs: Array, groups: Array | None = None) -> Array:
+    """`function(slots)`, from the (R,) rows of a block to (R, ...), over all N rows: (N, ...).
+
+    Rows without an input get zeros. It can be differentiated, and then holds the activations of few blocks at a time.
     """
-    network = spec.encoder.inputs
-    blocks = pack(spec, inputs, jnp.zeros(len(inputs), jnp.int32) if groups is None else groups)
-    most_blocks = len(inputs)
-    if groups is None:
-        most_blocks = -(-len(inputs) // network.least_block_rows(len(spec.inputs)))
+    count = len(inputs)
+    blocks = pack(spec, inputs, jnp.zeros(count, jnp.int32) if groups is None else groups)
+    most_blocks = -(-count // spec.encoder.inputs.least_block_rows(len(spec.inputs))) if groups is None else count
+    size = at_once(most_blocks)
+    slots = jnp.pad(blocks.rows[:most_blocks], ((0, -most_blocks % size), (0, 0)), constant_values=count)
+    # Without this inner checkpoint, the gradient of an empty block would fill all its activations with zeros.
+    run = jax.checkpoint(functools.partial(together, function))
 
     @jax.checkpoint
-    def of_block(slots: Array) -> Array:
-        def run() -> Array:
-            return function(jnp.int32(0) if groups is None else groups[slots[0]], take(inputs, slots))
+    def unless_empty(some: Array) -> Array:
+        return jax.lax.cond(some[0, 0] < count, run, functools.partial(trees.zeros_like_result, run), some)
 
-        nothing = jax.eval_shape(run)
-        return jax.lax.cond(slots[0] < len(inputs), run, lambda: jnp.zeros(nothing.shape, nothing.dtype))
-
-    outputs = jax.lax.map(of_block, blocks.rows[:most_blocks])
-    return outputs.at[blocks.block, blocks.slot].get(mode="fill", fill_value=0)
+    outputs = jax.lax.map(unless_empty, slots.reshape(-1, size, slots.shape[1]))
+    return jax.lax.collapse(outputs, 0, 2).at[blocks.block, blocks.slot].get(mode="fill", fill_value=0)

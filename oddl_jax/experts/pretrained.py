@@ -1,4 +1,4 @@
-"""The stream's pretrained encoder as a backbone that can be trained."""
+"""The stream's pretrained encoder as a network that can be trained: with adapters, prompts or other weights."""
 
 import math
 from typing import Any
@@ -6,18 +6,24 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import optax
+from flax import traverse_util
 from jax import Array
 
 from oddl_jax.core.spec import Spec
+from oddl_jax.encoders.transformer import ADAPTER_SCALE
 from oddl_jax.errors import OddlError
 from oddl_jax.experts import blocks
+from oddl_jax.kernels.precise import matmul
 
 TUNINGS = ("adapters", "last", "whole")
 # Adam's steps have the size of its learning rate. Pretrained weights need far smaller ones than a new head does.
 PRETRAINED_STEP = 0.03
+_WITHOUT_ADAPTER = ("key", "patches")
+Weights = dict[str, Any]
 
 
-def head_inputs(features: Array) -> Array:
+def _head_inputs(features: Array) -> Array:
     """(N, K, F) -> (N, K × F), scaled to a mean square of 1, whichever encoder they come from."""
     length = jnp.sqrt(jnp.square(features).sum(-1, keepdims=True) + 1e-12)
     return (math.sqrt(features.shape[-1]) * features / length).reshape(len(features), -1)
@@ -31,12 +37,113 @@ def require_encoder(spec: Spec) -> None:
         )
 
 
+def new_adapters(spec: Spec, key: Array, rank: int) -> Weights:
+    """Makes low-rank adapters (LoRA) for the stream's encoder, which leave it as it is.
+
+    Every linear map gets one, except for the attention's keys and the embedding of patches.
+
+    Args:
+      spec: that of a method registered with `trains_encoder=True`.
+      key: a random key, used once.
+      rank: the rank of each adapter.
+
+    Returns:
+      A pytree with a random matrix "down" (rank, inputs) and a zero matrix "up" (rank, outputs) for each map.
+    """
+    require_encoder(spec)
+    adapters = {}
+    for index, (path, kernel) in enumerate(sorted(traverse_util.flatten_dict(spec.encoder.weights).items())):
+        *owner, name = path
+        if name != "kernel" or kernel.ndim != 2 or owner[-1] in _WITHOUT_ADAPTER:
+            continue
+        fan_in, fan_out = kernel.shape
+        uniform = jax.random.uniform(jax.random.fold_in(key, index), (rank, fan_in), minval=-1)
+        adapters[*owner, "down"] = uniform / math.sqrt(fan_in)
+        adapters[*owner, "up"] = jnp.zeros((rank, fan_out))
+    return traverse_util.unflatten_dict(adapters)
+
+
+def merged_adapters(adapters: Weights) -> Weights:
+    """Multiplies adapters out, so that several can be added up.
+
+    Args:
+      adapters: a pytree like one from `new_adapters`.
+
+    Returns:
+      The `changes` that have the same effect in `encoder_features`.
+    """
+    if isinstance(adapters.get("up"), dict | None):  # a layer has a map named "up" too
+        return {name: merged_adapters(inner) for name, inner in adapters.items()}
+    return {"kernel": ADAPTER_SCALE * matmul(adapters["down"].T, adapters["up"])}
+
+
+def new_prompts(spec: Spec, key: Array, shape: tuple[int, ...]) -> Array:
+    """Makes prompts for the stream's encoder: tokens whose embeddings are learned.
+
+    Args:
+      spec: that of a method registered with `trains_encoder=True`. Its encoder must be a transformer.
+      key: a random key, used once.
+      shape: how many tokens to make, such as (prompts in a pool, tokens in each).
+
+    Returns:
+      (*shape, width) values, uniform between −1 and 1.
+    """
+    require_encoder(spec)
+    module = spec.encoder.frozen.model.module
+    if not hasattr(module, "layout"):
+        raise OddlError(f"prompts need a transformer, and {spec.encoder.identity['name']} is not one")
+    return jax.random.uniform(key, (*shape, module.layout.width), minval=-1)
+
+
+def encoder_features(
+    spec: Spec,
+    x: Array,
+    *,
+    adapters: Weights | None = None,
+    changes: Weights | None = None,
+    prompts: Array | None = None,
+) -> Array:
+    """Runs the stream's encoder on the tokens or pixels that rows carry. It can be differentiated.
+
+    A row without any, such as one that a VAE has generated, gets the frozen features that it holds.
+
+    Args:
+      spec: that of a method registered with `trains_encoder=True`.
+      x: (N, *spec.shape) raw rows.
+      adapters: a pytree like one from `new_adapters`.
+      changes: what to add to some of the pretrained weights, as a part of the pytree `spec.encoder.weights`.
+      prompts: (N, P, width) further tokens for each row, as from `new_prompts`. They are not pooled.
+
+    Returns:
+      (N, F) features with a mean square of 1. Those of a table's several text columns are concatenated.
+    """
+    require_encoder(spec)
+    weights = traverse_util.flatten_dict(spec.encoder.weights)
+    for path, change in traverse_util.flatten_dict(spec.encoder.scaled(changes or {})).items():
+        weights[path] = weights[path] + change
+    inputs = blocks.inputs_of(spec, x)
+
+    def of_block(slots: Array) -> Array:
+        own_prompts = [] if prompts is None else [blocks.take(prompts, slots).repeat(len(spec.inputs), 0)]
+        changed = traverse_util.unflatten_dict(weights)
+        return block_features(spec, blocks.take(inputs, slots), adapters or {}, changed, *own_prompts)
+
+    frozen = _head_inputs(jnp.stack([x[:, start:stop] for start, stop in spec.pretrained], 1))
+    has_input = spec.encoder.inputs.lengths(inputs) > 0
+    return jnp.where(has_input[:, None], blocks.map_blocks(spec, of_block, inputs), frozen)
+
+
+def block_features(spec: Spec, inputs: Array, adapters: Weights, weights: Weights, *prompts: Array) -> Array:
+    """One block (R, K, size) -> (R, K × F)."""
+    variables = {"params": weights, "adapters": spec.encoder.scaled(adapters)}
+    return _head_inputs(spec.encoder.inputs.features(variables, inputs, *prompts))
+
+
 class PretrainedBackbone(nn.Module):
     """The stream's pretrained encoder as a `backbone` for `expert_model`.
 
     Its parameters are only what is trained: adapters, or the changes to the pretrained weights. So an expert, and its
-    checkpoint, holds no copy of the encoder. It reads the tokens or pixels in `spec.inputs`. A row without any, such
-    as one that a VAE has generated, gets the frozen features that it holds.
+    checkpoint, holds no copy of the encoder. It calls `encoder_features`.
 
     Attributes:
       spec: the spec that the factory was given. The method must be registered with `trains_encoder=True`.
@@ -62,28 +169,15 @@ class PretrainedBackbone(nn.Module):
         Returns:
           (N, F) features. Those of a table's several text columns are concatenated.
         """
-        spec = self.spec
-        require_encoder(spec)
-        variables = self._variables()
-        inputs = blocks.inputs_of(spec, x)
-        adapted = blocks.map_blocks(spec, lambda _, block: spec.encoder.inputs.features(variables, block), inputs, None)
-        frozen = jnp.stack([x[:, start:stop] for start, stop in spec.pretrained], 1)
-        has_input = spec.encoder.inputs.lengths(inputs) > 0
-        return head_inputs(jnp.where(has_input[:, None, None], adapted, frozen))
-
-    def _variables(self) -> dict[str, Any]:
-        encoder = self.spec.encoder
-        weights = encoder.weights
+        require_encoder(self.spec)
         if self.tuning not in TUNINGS:
             raise OddlError(f"tuning must be one of {', '.join(TUNINGS)}, not {self.tuning!r}")
         if self.tuning == "adapters":
-            adapters = self.param("adapters", encoder.new_adapters, self.rank)
-            return {"params": weights, "adapters": encoder.scaled(adapters)}
-        trained = list(weights)
+            adapters = self.param("adapters", lambda key: new_adapters(self.spec, key, self.rank))
+            return encoder_features(self.spec, x, adapters=adapters)
+        trained = self.spec.encoder.weights
         if self.tuning == "last":
-            depth = sum(name.startswith("block_") for name in weights)
-            trained = [f"block_{index}" for index in range(depth)][-self.last_layers :]
-        pretrained = {name: weights[name] for name in trained}
-        changes = self.param("changes", lambda _: jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), pretrained))
-        tuned = jax.tree.map(lambda leaf, change: leaf + PRETRAINED_STEP * change, pretrained, encoder.scaled(changes))
-        return {"params": weights | tuned}
+            names = [f"block_{index}" for index in range(sum(name.startswith("block_") for name in trained))]
+            trained = {name: trained[name] for name in names[-self.last_layers :]}
+        changes = self.param("changes", lambda _: jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), trained))
+        return encoder_features(self.spec, x, changes=optax.tree.scale(PRETRAINED_STEP, changes))

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ MOST_CACHE_BYTES = 2**29
 BLOCK_BYTES = 512  # a write that fills a disk ends at a multiple of this, which few whole entries do
 _QUICK: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 _is_quick = contextvars.ContextVar("is_quick", default=False)
+_LARGE_ARRAYS: weakref.WeakValueDictionary[int, jax.Array] = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -79,18 +81,49 @@ def quickly(condition: bool = True) -> Iterator[None]:
         _is_quick.reset(token)
 
 
+def keep_out_of_programs(arrays: Any) -> None:
+    """Makes these arrays an argument of any function from `jit` that closes over them, in place of a constant."""
+    _LARGE_ARRAYS.update((id(array), array) for array in jax.tree.leaves(arrays))
+
+
 def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-    """`jax.jit(function, **options)`, which `quickly` affects."""
+    """Compiles a function as `jax.jit` does, but passes it any weights of the stream's encoder as an argument.
+
+    `jax.jit` would copy them into the program. The setting `run.quick_compile` applies to this one too.
+
+    Args:
+      function: a pure function of positional arguments.
+      **options: those of `jax.jit`. Only the first argument may be static.
+
+    Returns:
+      The compiled function.
+    """
     as_usual = jax.jit(function, **options)
 
     @functools.cache
     def unoptimised() -> Callable[..., Any]:
         return jax.jit(function, compiler_options=_known_options(), **options)
 
+    @functools.lru_cache(maxsize=8)
+    def taking_constants(program: Any, is_quick: bool) -> Callable[..., Any]:
+        def evaluate(*arguments: Any) -> list[Any]:
+            *given, large = arguments
+            constants = [large.get(place, constant) for place, constant in enumerate(program.consts)]
+            leaves = jax.tree.leaves(given[1:] if "static_argnums" in options else given)
+            return jax.core.eval_jaxpr(program.jaxpr, constants, *leaves)
+
+        return jax.jit(evaluate, compiler_options=_known_options() if is_quick else None, **options)
+
     def call(*arguments: Any) -> Any:
         # Only an outermost jit may have compiler options. Inside another, even a constant is traced.
-        is_quick = _is_quick.get() and not trees.is_traced((arguments, jax.device_put(0)))
-        return (unoptimised() if is_quick else as_usual)(*arguments)
+        if not (_is_quick.get() or _LARGE_ARRAYS) or trees.is_traced((arguments, jax.device_put(0))):
+            return as_usual(*arguments)
+        if _LARGE_ARRAYS:
+            traced = as_usual.trace(*arguments)
+            large = {place: array for place, array in enumerate(traced.jaxpr.consts) if id(array) in _LARGE_ARRAYS}
+            if large:
+                return traced.out_tree.unflatten(taking_constants(traced.jaxpr, _is_quick.get())(*arguments, large))
+        return (unoptimised() if _is_quick.get() else as_usual)(*arguments)
 
     return call
 

@@ -199,6 +199,7 @@ class AdapterSettings(Section):
     average: float = setting(0.98, "predict with a moving average of the weights, of this decay", high=0.9999)
     window: int = setting(100, "rows that are examined for a change, and then learned, together", low=20, high=1000)
     threshold: float = setting(0.04, "distance from an expert's rows at which a window counts as changed", low=1e-6)
+    withheld: int = setting(500, "most rows that no adapter learns, and on which their weights are fitted", low=1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -28,7 +28,7 @@ _BUILT_IN = [
     for module in (
         *("oddl", "oddl_plus", "oddl_lora", "ridge"),
         *(f"baselines.{name}" for name in ("replay", "er_ace", "derpp", "mir", "gdumb", "cn_dpm")),
-        *(f"baselines.{name}" for name in ("agem", "ewc", "lwf", "icarl", "slda", "single_lora")),
+        *(f"baselines.{name}" for name in ("agem", "ewc", "lwf", "icarl", "slda", "single_lora", "l2p", "online_lora")),
         *("mdl", "mdl_mixture"),
     )
 ]

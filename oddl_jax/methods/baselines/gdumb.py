@@ -63,7 +63,7 @@ def build(config: Config, spec: Spec, settings: Settings) -> Learner:
         memory, _ = jax.lax.scan(offer, live.memory, jax.tree.map(lambda column: column[:, None], batch))
         return GdumbState(live.key, expert, memory), parts.Info(jnp.bool(False), {})
 
-    @jax.jit
+    @parts.jit
     def readout(state: State[GdumbState]) -> tuple[Expert, Array]:
         """The trained network, and what turns its log-probabilities from the memory's frequencies to the stream's."""
 

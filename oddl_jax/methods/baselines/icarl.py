@@ -53,7 +53,7 @@ def build(config: Config, spec: Spec, settings: Settings) -> Learner:
     def unit_length(vectors: Array) -> Array:
         return vectors * jax.lax.rsqrt(jnp.square(vectors).sum(1, keepdims=True) + 1e-12)
 
-    @jax.jit
+    @parts.jit
     def readout(state: State) -> tuple[Expert, Array]:
         expert, memory = state.live.trainee.best, state.live.memory
         features = unit_length(model.features(expert, memory.x)) * memory.filled[:, None]

@@ -59,11 +59,11 @@ def build(config: Config, spec: Spec) -> Learner:
 
     def readout(state: parts.State) -> tuple:
         live = grow(state)[0].live
-        return spec.encoder.weights, trees.repeat(live["training"].average, 1), live["known"]
+        return trees.repeat(live["training"].average, 1), live["known"]
 
     def predict(solved: tuple, x: Array) -> parts.Prediction:
-        weights, adapters, known = solved
-        logits = model.logits(weights, adapters, jnp.zeros(len(x), jnp.int32), x)
+        adapters, known = solved
+        logits = model.logits(adapters, jnp.zeros(len(x), jnp.int32), x)
         return parts.Prediction(jax.nn.softmax(logits, where=known))
 
     return parts.Learner(init, step, predict, readout, grow)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from oddl_jax.core.spec import Spec
-from oddl_jax.experts.adapters import AdapterModel, Weights
-from oddl_jax.kernels import densities
+from oddl_jax.experts.adapters import AdapterModel
+from oddl_jax.kernels import compiling, densities
 from oddl_jax.kernels.stacks import Stack
 from oddl_jax.members.contract import Evidence, TrainedMember
 from oddl_jax.methods.oddl_lora.experts import AdapterExpert, unit_features
 
 ADAPTER_WEIGHT = 0.7
-WITHHELD_ROWS = 500
 DENSITY_WEIGHT = 50.0  # turns a density score into a logit
 LEAST_SHARE = 0.05  # of a class's rows, or of the expert's, for the class to be one of the expert's own
 FAR_BELOW = -1e4
@@ -23,13 +22,12 @@ Route = Callable[[Stack[AdapterExpert], Array, Array], Array]
 
 
 class Solution(NamedTuple):
-    encoder: Weights  # an argument, so that they are not compiled into the program
     experts: Stack[AdapterExpert]
     densities: densities.Densities  # with each expert as a class
     own_rows: Array  # (P, C) by expert and class, without the few strays that an inexact boundary gives an expert
 
 
-@jax.jit
+@compiling.jit
 def _solve(experts: Stack[AdapterExpert]) -> tuple[densities.Densities, Array]:
     probes, counts, means, sketches, scatters = experts.items.density
     counts, scatters = (jnp.where(experts.valid, each[:, 0], 0) for each in (counts, scatters))
@@ -55,7 +53,7 @@ def adapters_member(model: AdapterModel, route: Route | None) -> TrainedMember:
         experts = solution.experts
         chosen = route(experts, x, probabilities) if route else _likeliest(model.spec, solution, x, probabilities)
         is_own = solution.own_rows[chosen] > 0
-        logits = jnp.where(is_own, model.logits(solution.encoder, experts.items.adapter, chosen, x), FAR_BELOW)
+        logits = jnp.where(is_own, model.logits(experts.items.adapter, chosen, x), FAR_BELOW)
         # An adapter knows only its own classes. At a weight of 1, its probabilities replace the others' among those.
         others = jnp.where(is_own, jnp.log(probabilities + 1e-30), FAR_BELOW)
         log_ratios = jnp.where(is_own, jax.nn.log_softmax(logits) - jax.nn.log_softmax(others), 0)
@@ -63,6 +61,6 @@ def adapters_member(model: AdapterModel, route: Route | None) -> TrainedMember:
         return Evidence(by_expert, classes=logits.argmax(1))
 
     def solve(experts: Stack[AdapterExpert]) -> Solution:
-        return Solution(model.spec.encoder.weights, experts, *_solve(experts))
+        return Solution(experts, *_solve(experts))
 
-    return TrainedMember("adapters", solve, scores, WITHHELD_ROWS, ADAPTER_WEIGHT)
+    return TrainedMember("adapters", solve, scores, model.settings.withheld, ADAPTER_WEIGHT)
