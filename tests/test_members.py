@@ -49,7 +49,7 @@ def class_means(spec, **changes):
 
 def noise(spec, calls):
     def scores(solution, x):
-        calls.append(1)
+        jax.debug.callback(lambda: calls.append(1))
         return jnp.sin(1000 * x[:, :1] * (1 + np.arange(spec.num_classes)))
 
     return parts.Member("noise", lambda state, sample: (), scores, lambda solution, rows: scores(solution, rows.x))
@@ -69,8 +69,8 @@ def test_a_member_that_does_not_help_gets_no_weight_and_is_not_evaluated(own_met
 
     model = oddl_jax.load(tmp_path)
     model.predict(test_x)
+    assert calls
     calls.clear()
-    jax.clear_caches()
     assert np.mean(model.predict(test_x) == test_y) * 100 == pytest.approx(results["accuracy"]) and not calls
 
 

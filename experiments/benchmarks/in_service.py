@@ -1,57 +1,86 @@
-"""The time from a label to the next prediction, and the speed-up from a second worker."""
+"""The time from a few labels to the next prediction, and the speed-up from a second worker."""
 
-import functools
 import os
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
 from experiments.benchmarks import own_data, own_texts
-from experiments.benchmarks.timing import seconds_of, timed_process
+from experiments.benchmarks.timing import timed_process
 from oddl_jax import OnlineClassifier, load_encoder
 from oddl_jax.data import sources
 from oddl_jax.data.benchmarks import text_sets
 from oddl_jax.encoders.language import FOR_ENGLISH
-from oddl_jax.members.ensemble import MOST_UPDATES
 
-FIRST_ROWS = 9000
-WARM_UP_STEPS = 10
+ROUNDS = 3000
+MOST_LABELS = 7
+MOST_PREDICTIONS = 50
+WARM_UP_ROUNDS = 600  # by then the code for a small model has been replaced by optimised code
+_COMPILATION = "/jax/core/compile/backend_compile_duration"
+_compilations: list[str] = []
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: _compilations.append(event))
 
 
-def _label_loop(model: OnlineClassifier, x: Any, y: np.ndarray) -> dict[str, Any]:
-    """The steps include one new solve, as any stretch of that many does."""
-    model.fit(x[:FIRST_ROWS], y[:FIRST_ROWS]).predict(x[:1])
-    steps = range(FIRST_ROWS, FIRST_ROWS + WARM_UP_STEPS + MOST_UPDATES + 1)
+def _with_arriving_classes(table: pd.DataFrame) -> pd.DataFrame:
+    """The classes arrive evenly over the first four fifths of the rows, and then stay."""
+    random = np.random.default_rng(0)
+    table = table.sample(ROUNDS * (MOST_LABELS + 1) // 2 + 10 * MOST_PREDICTIONS, random_state=0)
+    numbers, classes = pd.factorize(table["label"])
+    arrivals = 0.8 * numbers / len(classes)
+    return table.iloc[np.argsort(arrivals + (1 - arrivals) * random.random(len(table)) ** 2)]
 
-    def step(row: int) -> None:
-        model.partial_fit(x[row : row + 1], y[row : row + 1]).predict(x[row + 1 : row + 2])
 
-    seconds = [seconds_of(functools.partial(step, row)) for row in steps][WARM_UP_STEPS:]
+def _rounds(model: OnlineClassifier, x: Any, y: np.ndarray) -> dict[str, Any]:
+    """Starts from no rows. Each round predicts the rows that come next."""
+    random = np.random.default_rng(0)
+    rounds = []
+    stop = 0
+    for labels, predictions in random.integers(1, [MOST_LABELS + 1, MOST_PREDICTIONS + 1], (ROUNDS, 2)):
+        start, stop = stop, stop + labels
+        _compilations.clear()
+        started = time.perf_counter()
+        model.partial_fit(x[start:stop], y[start:stop])
+        learned = time.perf_counter()
+        is_right = model.predict(x[stop : stop + predictions]) == y[stop : stop + predictions]
+        seconds = {"learning": learned - started, "prediction": time.perf_counter() - learned}
+        shape = model.model_.trainer.spec.num_classes, model.model_.trainer.spec.size
+        rounds.append(seconds | {"compiles": _COMPILATION in _compilations, "shape": shape, "right": is_right.mean()})
+    table = pd.DataFrame(rounds)
+    age_of_shapes = table.groupby("shape").cumcount()
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder) / "model")
         saved_bytes = sum(file.stat().st_size for file in Path(folder).rglob("*"))
-    return {"median": np.median(seconds), "mean": np.mean(seconds), "most": max(seconds), "bytes": saved_bytes}
+    return {
+        "learning": table["learning"].median(),
+        "prediction": table["prediction"].quantile([0.5, 0.99, 1]).tolist(),
+        "late_compiling": int(table["compiles"][WARM_UP_ROUNDS:].sum()),
+        "late_compiling_in_old_shapes": int((table["compiles"] & (age_of_shapes > 250))[WARM_UP_ROUNDS:].sum()),
+        "accuracy": 100 * table["right"].mean(),
+        "bytes": saved_bytes,
+    }
 
 
-def after_each_label() -> dict[str, dict[str, float]]:
+def after_each_label() -> dict[str, dict[str, Any]]:
     """The encoder's features are looked up in a dict, so that its time is left out."""
-    train = own_texts.intents("banking77")[0].sample(frac=1, random_state=0)
-    texts, labels = train.text.str.strip().tolist(), np.array(train.label.tolist())
+    intents = _with_arriving_classes(own_texts.intents("clinc150")[0])
+    texts, labels = intents.text.str.strip().tolist(), np.array(intents.label.tolist())
     features = dict(zip(texts, load_encoder(FOR_ENGLISH).encode(texts).features, strict=True))
 
     def looked_up(batch: list[str]) -> np.ndarray:
         return np.stack([features[text if text in features else texts[0]] for text in batch])
 
-    adult = own_data.split(own_data.read("adult"), 0)
+    flights = _with_arriving_classes(own_data.read("flights"))
+    airlines = np.array(flights.pop("label").tolist())
     return {
-        "`ridge` on Banking77 with MiniLM": _label_loop(OnlineClassifier("ridge", encoder=looked_up), texts, labels),
-        "`oddl_plus` on Banking77 with MiniLM": _label_loop(OnlineClassifier(encoder=looked_up), texts, labels),
-        "`oddl_plus` on Banking77 without an encoder": _label_loop(OnlineClassifier(), texts, labels),
-        "`oddl_plus` on `adult`": _label_loop(OnlineClassifier(), adult.x, adult.y),
+        "`ridge` on CLINC150 with MiniLM": _rounds(OnlineClassifier("ridge", encoder=looked_up), texts, labels),
+        "`oddl_plus` on CLINC150 with MiniLM": _rounds(OnlineClassifier(encoder=looked_up), texts, labels),
+        "`oddl_plus` on `flights`": _rounds(OnlineClassifier(), flights, airlines),
     }
 
 

@@ -34,7 +34,7 @@ class Combining(NamedTuple):
     """For a learner whose readout weights several members."""
 
     weights: Callable[[Any], dict[str, float]]  # of each member, by name
-    # Leaves out the members that the probabilities do not need, nor the novelty if the second argument asks for it.
+    # Skips the members that the probabilities do not need, nor the novelty if the second argument asks for it.
     in_use: Callable[[Any, bool], Any]
 
 

@@ -81,7 +81,7 @@ def map_blocks(spec: Spec, function: Callable[[Array], Array], inputs: Array, gr
 
     @jax.checkpoint
     def unless_empty(some: Array) -> Array:
-        return jax.lax.cond(some[0, 0] < count, run, functools.partial(trees.zeros_like_result, run), some)
+        return trees.zeros_unless(some[0, 0] < count, run, some)
 
     outputs = jax.lax.map(unless_empty, slots.reshape(-1, size, slots.shape[1]))
     return jax.lax.collapse(outputs, 0, 2).at[blocks.block, blocks.slot].get(mode="fill", fill_value=0)

@@ -11,12 +11,14 @@ from jax import Array
 from oddl_jax.kernels import compiling, devices, trees
 
 CHUNK = 200
-FEW_ROWS = 8
+SMALL_CHUNK = 16
 
 
 def size_for(rows: int) -> int:
     """A chunk size under which a few rows are not padded to many."""
-    return 1 if rows <= FEW_ROWS else CHUNK
+    if rows <= 2:
+        return 1
+    return SMALL_CHUNK if rows <= CHUNK // 2 else CHUNK
 
 
 def in_chunks(function: Callable[[Any], Any], x: Any, size: int = CHUNK) -> Any:

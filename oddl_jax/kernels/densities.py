@@ -143,7 +143,7 @@ def _distance(unexplained: Array, count: Array, spread: Array) -> Array:
 def distances(densities: Densities, x: Array) -> Array:
     """x (N, D) -> (N, C) squared Mahalanobis distances: at most about 1 for a row's own class, infinite if unseen.
 
-    Holds (N, C, K) numbers at once. The loadings may stop after the last class seen.
+    Holds (N, C, K) numbers at once.
     """
     classes, rank, features = densities.loadings.shape
     # Squares are expanded into products, which is accurate only near the origin.
@@ -152,9 +152,8 @@ def distances(densities: Densities, x: Array) -> Array:
     means = densities.means - centre
     squares = jnp.square(rows).sum(1)[:, None] - 2 * matmul(rows, means.T) + jnp.square(means).sum(1)
     latents = matmul(rows, densities.loadings.reshape(-1, features).T).reshape(len(x), classes, rank)
-    latents -= (densities.loadings * means[:classes, None]).sum(2)
-    explained = jnp.pad(jnp.square(latents).sum(2), ((0, 0), (0, len(means) - classes)))
-    return _distance(squares - explained, densities.counts, densities.spread)
+    latents -= (densities.loadings * means[:, None]).sum(2)
+    return _distance(squares - jnp.square(latents).sum(2), densities.counts, densities.spread)
 
 
 def left_out(sums: Sums, densities: Densities, x: Array, y: Array, mask: Array, noise: float = NOISE) -> Array:

@@ -26,7 +26,7 @@ class PatchFilters(NamedTuple):
 
 
 class Projection(NamedTuple):
-    weights: Array  # (D, K), standard normal
+    weights: Array  # (D, K), with a mean square of 1
     gain: Array  # () on those weights
     bias: Array  # (K,)
 
@@ -110,6 +110,21 @@ def fit_projection(key: Array, x: Array, mask: Array, count: int, with_bias: boo
     weight_key, bias_key = jax.random.split(key)
     gain = 1 / jnp.maximum(jnp.sqrt(jnp.square(x).sum(1).mean(where=mask)), 0.5)
     return Projection(jax.random.normal(weight_key, (x.shape[1], count)), gain, jax.random.normal(bias_key, (count,)))
+
+
+def sparse_projection(key: Array, projection: Projection, x: Array, mask: Array) -> Projection:
+    """Each hyperplane keeps from one to all of the columns that vary in the masked rows of x (N, D), log-uniformly.
+
+    A column that has not varied yet stays in all of them.
+    """
+    share_key, choice_key = jax.random.split(jax.random.fold_in(key, 2))
+    varies = (x != x[0]).any(0, where=mask[:, None])[:, None]
+    columns = jnp.maximum(varies.sum(), 1)
+    shares = columns ** -jax.random.uniform(share_key, projection.bias.shape)
+    draws = jnp.where(varies, jax.random.uniform(choice_key, projection.weights.shape), 1)
+    is_kept = draws <= jnp.maximum(shares, draws.min(0))
+    factors = jnp.where(varies, is_kept * jnp.sqrt(columns / is_kept.sum(0)), 1)
+    return projection._replace(weights=factors * projection.weights)
 
 
 def projected_features(projection: Projection, x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Operations on whole pytrees, whose leaves may be typed PRNG keys."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -31,6 +32,12 @@ def copy(tree: Tree) -> Tree:
 def zeros_like_result(function: Callable[..., Tree], *arguments: Any, leading: tuple[int, ...] = ()) -> Tree:
     shapes = jax.eval_shape(function, *arguments)
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+
+
+def zeros_unless(condition: Array, function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """The function's result if the condition holds. Otherwise it is not computed."""
+    traced_once = jax.jit(function, inline=True)
+    return jax.lax.cond(condition, traced_once, functools.partial(zeros_like_result, traced_once), *arguments)
 
 
 def zeros_like_shapes(shapes: Tree) -> Tree:

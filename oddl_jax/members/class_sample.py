@@ -9,7 +9,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
 
 from oddl_jax.core.batch import WeightedRows, padded
@@ -44,7 +43,10 @@ def contents(sample: ClassSample) -> tuple[WeightedRows, np.ndarray]:
 
 def in_turns(y: np.ndarray) -> np.ndarray:
     """An order of rows: the first of each class, then the second of each, and so on."""
-    rank_in_class = pd.Series(y).groupby(y).cumcount().to_numpy()
+    by_class = np.argsort(y.astype(np.int16), kind="stable")  # NumPy sorts 16 bits in linear time
+    sizes = np.bincount(y)
+    rank_in_class = np.empty(len(y), np.min_scalar_type(len(y)))
+    rank_in_class[by_class] = np.arange(len(y)) - np.repeat(sizes.cumsum() - sizes, sizes)
     return np.argsort(rank_in_class, kind="stable")
 
 
@@ -53,7 +55,7 @@ def refilled(sample: ClassSample, rows: WeightedRows, priorities: np.ndarray, ca
     capacity = capacity or len(sample.y)
     by_priority = np.argsort(priorities, kind="stable")
     kept = by_priority[np.sort(in_turns(rows.y[by_priority])[:capacity])]
-    columns = [padded(column[kept], capacity) for column in (*rows, priorities)]
+    columns = [padded(column.take(kept, 0), capacity) for column in (*rows, priorities)]
     placed = jax.device_put([*columns, np.int32(len(kept))])
     return ClassSample._make([*placed, sample.stood_in, sample.is_of_a_part])
 

@@ -67,8 +67,9 @@ class Member(NamedTuple):
       scaled: whether it is given vectors standardised and with no NaN. If the scaling changes, it starts from `init`
         again and learns the sample. Images are always given as they are.
       editing: what a member with `learn` needs in order to forget, join classes and be merged.
-      update: `update(solution, rows)` returns the solution after a few more rows of known classes, or None if it is
-        time to solve again. Without it, the first prediction after any learning solves again.
+      update: `update(solution, rows)` returns the solution after a few more rows, perhaps of new classes, or None
+        if it is time to solve again. If it returns the same object, the member is not consulted about classes that it
+        has hardly seen. Without `update`, the first prediction after any learning solves again.
       optional: whether it has no weight until held-out rows show that it helps.
     """
 

@@ -17,7 +17,6 @@ from oddl_jax.members.contract import Evidence, Member, MemberEditing
 
 DENSITY_WEIGHT = 7.0
 SIZE_CORRECTION = 0.3 / DENSITY_WEIGHT  # a large class's density fits any row better
-CLASSES_AT_ONCE = 16  # an updated solution has loadings for a multiple of this, so that new classes seldom recompile
 
 _accumulate = devices.jit_gathered(densities.accumulate)
 _add_classes = jax.jit(densities.add_classes)
@@ -99,9 +98,7 @@ def _update(solution: DensitySolution, rows: WeightedRows) -> DensitySolution:
     """The noise level stays that of the last solve."""
     assert solution.sums.value is not None
     sums = solution.sums.value._replace(updated=dict(solution.sums.value.updated))
-    counts, means, loadings, log_volumes, spread = map(np.asarray, solution.densities)
-    in_use = (np.flatnonzero(counts)[-1] // CLASSES_AT_ONCE + 1) * CLASSES_AT_ONCE
-    by_class = [part.copy() for part in (counts, means, loadings[:in_use], log_volumes)]
+    *by_class, spread = map(np.array, solution.densities)
     for x, label, weight in zip(rows.x, rows.y.tolist(), rows.weights, strict=True):
         sums.updated[label], one = _add_row(sums.of_class(label), spread, x, weight)
         for part, new in zip(by_class, one, strict=False):

@@ -1,5 +1,6 @@
 """Members that learn the same rows, and whose scores one combiner turns into probabilities."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -20,9 +21,13 @@ from oddl_jax.members.intake import Absorption, Intake, IntakeState, Scaling
 from oddl_jax.settings.config import Config
 
 SAMPLE_ROWS = 1000
-# A readout is updated until it has gained this many rows, or this share of its weight.
-MOST_UPDATES = 500
+# A readout is updated until it has gained this many rows, or grown by this share of its weight.
+MOST_UPDATES = 1000
 MOST_GROWTH = 0.1
+# Between so few rows and the next prediction, a solve would be a long pause. So more growth is allowed.
+FEW_ROWS = 32
+MOST_SLOW_GROWTH = 1.0
+YOUNG_FACTOR = 4  # a class is young if it is new since the last solve, or has grown by this factor
 OTHERS = "the other members"
 
 
@@ -37,7 +42,7 @@ class Fit(NamedTuple):
     hits: dict[str, np.ndarray]  # whether each member alone is right on each withheld row
     usual_novelty: np.ndarray | None  # of a uniform sample of the stream
     with_novelty: tuple[str, ...]  # the members that count towards it
-    total_weight: float
+    combination: Combination
     later_rows: int = 0
 
 
@@ -47,6 +52,8 @@ class Readout(NamedTuple):
     scaling: Scaling | None
     solutions: dict[str, Any]
     combination: Combination
+    needed: dict[str, Any]  # () bool by member. All have their places, so that a change compiles nothing
+    unfamiliar: dict[str, Any]  # (C,) bool by member: the young classes, for one that is not updated
     refinement: Combination | None = None  # of that combination and the trained member, if the latter helps
     fit: trees.Memo[Fit] = trees.Memo()
 
@@ -86,11 +93,12 @@ def weights_of(readout: Readout) -> dict[str, float]:
 
 
 def in_use(readout: Readout, with_novelty: bool) -> Readout:
-    """Without the members that have no weight, except those that are needed if the novelty is."""
-    names = {*readout.combination.weights, *(readout.refinement.weights if readout.refinement else ())}
-    if with_novelty:
-        names.update(readout.fit.value.with_novelty if readout.fit.value else readout.solutions)
-    return readout._replace(solutions={name: each for name, each in readout.solutions.items() if name in names})
+    """Only the members that have a weight are needed, and those that give the novelty if that is."""
+    for_novelty = readout.fit.value.with_novelty if readout.fit.value else readout.solutions
+    weights = weights_of(readout)
+    needed = {name: np.bool_(weights[name] > 0 or (with_novelty and name in for_novelty)) for name in weights}
+    solutions = {name: each for name, each in readout.solutions.items() if name in readout.needed or needed[name]}
+    return readout._replace(solutions=solutions, needed={name: needed[name] for name in readout.needed})
 
 
 class Ensemble:
@@ -150,23 +158,30 @@ class Ensemble:
         optional = [member.name for member in self.members if member.optional]
         importance = self._importance(rows.y, standing, counts)
         combination = combiner.select(usual, _scores(evidence), rows.y, importance, optional=optional)
-        readout = Readout(intake.scaling, solutions, combination)
+        all_weights = {name: np.zeros_like(weight) for name, weight in usual.weights.items()} | combination.weights
+        combination = combination._replace(weights=all_weights)
+        unfamiliar = dict.fromkeys(solutions, np.zeros(len(counts), bool))
+        readout = Readout(intake.scaling, solutions, combination, dict.fromkeys(solutions, np.True_), unfamiliar)
         if experts is not None and withheld is not None:
             return self._refined(readout, trees.take(evidence, slice(len(withheld.y))), experts, withheld)
         novelty = _novelty(evidence)
         usual_novelty = None if novelty is None else novelty[_uniform(rows, standing, counts)]
-        return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, _with_novelty(evidence), counts.sum())))
+        return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, _with_novelty(evidence), combination)))
 
     def predict(self, readout: Readout, x: Array) -> Prediction:
-        """Only the members that have a solution in the readout are evaluated."""
+        """A member that the readout does not need is not evaluated."""
         features = self._without_tokens(x)
         scaled = self.intake.scale(readout.scaling, features)
+
+        def evidence_of(member: Member) -> Evidence:
+            found = _as_evidence(member.scores(readout.solutions[member.name], scaled if member.scaled else features))
+            # It has no evidence against an unfamiliar class, which thus ties with its best one.
+            is_unfamiliar = readout.unfamiliar[member.name][:, None]
+            return found._replace(scores=jnp.where(is_unfamiliar, found.scores.max(1, keepdims=True), found.scores))
+
         evidence = {
-            member.name: _as_evidence(
-                member.scores(readout.solutions[member.name], scaled if member.scaled else features)
-            )
+            member.name: trees.zeros_unless(readout.needed[member.name], functools.partial(evidence_of, member))
             for member in self.members
-            if member.name in readout.solutions
         }
         logits = combiner.logits(readout.combination, _scores(evidence))
         parts = {"frozen": logits.argmax(1)} if self.spec.inputs else {}
@@ -183,11 +198,12 @@ class Ensemble:
     def update(self, readout: Readout, rows: WeightedRows) -> Readout | None:
         """The readout after a few more rows, under the last fit of the combination. None if it is time to solve."""
         fit, before = readout.fit.value, readout.combination.counts
-        if fit is None or rows.y.max() >= len(before) or not before[rows.y].all():
+        if fit is None or rows.y.max() >= len(before):
             return None
         counts = (before + rows.by_class(len(before))).astype(np.float32)
         fit = fit._replace(later_rows=fit.later_rows + len(rows.y))
-        if fit.later_rows > MOST_UPDATES or counts.sum() > (1 + MOST_GROWTH) * fit.total_weight:
+        is_young = counts > YOUNG_FACTOR * fit.combination.counts
+        if self._is_solve_due(readout, fit, rows, counts, is_young):
             return None
         scaled = self.intake.scaled(readout.scaling, rows)
         solutions = {}
@@ -196,7 +212,27 @@ class Ensemble:
             solutions[member.name] = member.update(readout.solutions[member.name], scaled if member.scaled else rows)
             if solutions[member.name] is None:
                 return None
-        return Readout(readout.scaling, solutions, readout.combination._replace(counts=counts), fit=trees.Memo(fit))
+
+        unfamiliar = {name: is_young & (each is readout.solutions[name]) for name, each in solutions.items()}
+        weights = dict(fit.combination.weights)
+        if any(classes.any() and weights[name].any() for name, classes in unfamiliar.items()):
+            # Only the updated members can tell a young class, so each gets at least its usual weight.
+            for member in self.members:
+                if not (member.optional or unfamiliar[member.name].any()):
+                    weights[member.name] = np.maximum(weights[member.name], np.float32(member.usual_weight))
+        combination = fit.combination._replace(weights=weights, counts=counts)
+        return Readout(readout.scaling, solutions, combination, readout.needed, unfamiliar, fit=trees.Memo(fit))
+
+    def _is_solve_due(
+        self, readout: Readout, fit: Fit, rows: WeightedRows, counts: np.ndarray, is_young: np.ndarray
+    ) -> bool:
+        growth = counts.sum() / fit.combination.counts.sum() - 1
+        of_young = rows.take(is_young[rows.y])
+        if fit.later_rows > MOST_UPDATES or self.intake.starts_to_vary(readout.scaling, of_young):
+            return True
+        if len(rows.y) <= FEW_ROWS:
+            return growth > MOST_SLOW_GROWTH
+        return growth > MOST_GROWTH or len(of_young.y) > 0
 
     def _without_tokens(self, x: Any) -> Any:
         return x[:, ~self.spec.lies_in(self.spec.inputs)] if self.spec.inputs else x
@@ -241,7 +277,7 @@ class Ensemble:
         return readout._replace(
             solutions=readout.solutions | {name: solution},
             refinement=refinement if name in refinement.weights else None,
-            fit=trees.Memo(Fit(hits, _novelty(evidence), _with_novelty(evidence), counts.sum())),
+            fit=trees.Memo(Fit(hits, _novelty(evidence), _with_novelty(evidence), readout.combination)),
         )
 
 

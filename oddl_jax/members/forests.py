@@ -24,13 +24,8 @@ FOREST_WEIGHT = 0.4
 LEAST_RATIO = 0.02  # of a class's votes to its share of the sample, so that no class is ruled out
 MOST_TRIED = 32  # features at a split, unless the root of their number is more
 MOST_CELLS = 2**20  # rows times classes, since scikit-learn keeps a value for each node and class
-FEWEST_NODES = 512
+FEWEST_NODES = 1000
 THREADS = 4
-
-
-class Fit(NamedTuple):
-    out_of_bag: np.ndarray  # (N, C, 2) scores
-    room: np.ndarray  # (C,) the weight that each class may gain before the trees are fitted again
 
 
 class Forests(NamedTuple):
@@ -41,7 +36,7 @@ class Forests(NamedTuple):
     mixes: Any  # (M, C) probabilities. The first C are the pure ones
     depth: Any
     shares: Any  # (C,) of the sample's weight
-    fit: trees.Memo[Fit] = trees.Memo()
+    out_of_bag: trees.Memo[np.ndarray] = trees.Memo()  # (N, C, 2) scores
 
 
 class Tree(NamedTuple):
@@ -54,8 +49,8 @@ class Tree(NamedTuple):
 def trees_member(config: Config, spec: Spec) -> Member:
     """Builds two forests of 100 trees, each with a weight of its own. Their held-out scores are out-of-bag.
 
-    They read the columns that are not a text's or an image's. Each solve fits them to the ensemble's sample, and a
-    class that has doubled since then calls for a new solve.
+    They read the columns that are not a text's or an image's. Each solve fits them to the ensemble's sample, and
+    they are not updated in between.
 
     Args:
       config: gives `gate.features`, which says which features are an encoder's.
@@ -81,19 +76,10 @@ def trees_member(config: Config, spec: Spec) -> Member:
         return jnp.log(by_forest / forests.shares[:, None] + LEAST_RATIO)
 
     def held_out(forests: Forests, rows: WeightedRows) -> np.ndarray:
-        return _fit_of(forests).out_of_bag[: len(rows.y)]
+        assert forests.out_of_bag.value is not None
+        return forests.out_of_bag.value[: len(rows.y)]
 
-    def update(forests: Forests, rows: WeightedRows) -> Forests | None:
-        fit = _fit_of(forests)
-        room = fit.room - rows.by_class(spec.num_classes)
-        return forests._replace(fit=trees.Memo(fit._replace(room=room))) if (room >= 0).all() else None
-
-    return Member("trees", solve, scores, held_out, usual_weight=FOREST_WEIGHT, scaled=False, update=update)
-
-
-def _fit_of(forests: Forests) -> Fit:
-    assert forests.fit.value is not None
-    return forests.fit.value
+    return Member("trees", solve, scores, held_out, usual_weight=FOREST_WEIGHT, scaled=False, update=lambda old, _: old)
 
 
 def _fit(sample: WeightedRows, columns: np.ndarray, classes: int) -> Forests:
@@ -119,8 +105,7 @@ def _fit(sample: WeightedRows, columns: np.ndarray, classes: int) -> Forests:
             fitted.append(tree._replace(splits=in_row))
     by_forest = votes / np.maximum(votes.sum(2, keepdims=True), 1)
     out_of_bag = np.log(by_forest / shares + LEAST_RATIO).transpose(1, 2, 0)
-    forests = jax.device_put(_joined(fitted, shares))
-    return forests._replace(fit=trees.Memo(Fit(out_of_bag, sample.by_class(classes))))
+    return jax.device_put(_joined(fitted, shares))._replace(out_of_bag=trees.Memo(out_of_bag))
 
 
 def _grow(x: Scaled, y: np.ndarray, weights: np.ndarray, classes: int, number: int) -> tuple[Tree, Any, Any]:
@@ -148,11 +133,11 @@ def _grow(x: Scaled, y: np.ndarray, weights: np.ndarray, classes: int, number: i
 
 
 def _joined(fitted: list[Tree], shares: np.ndarray) -> Forests:
-    """The lengths of its arrays are powers of two, so that a new fit seldom needs compiling."""
+    """The lengths of its arrays are powers of four, so that a new fit seldom needs compiling."""
     classes = len(shares)
 
     def rounded_up(length: int) -> int:
-        return max(1 << (length - 1).bit_length(), FEWEST_NODES)
+        return 4 ** math.ceil(math.log(max(length, FEWEST_NODES), 4))
 
     nodes = rounded_up(max(len(tree.mix_numbers) for tree in fitted))
     by_tree = [(tree.splits, tree.mix_numbers) for tree in fitted]

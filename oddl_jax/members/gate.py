@@ -20,7 +20,9 @@ USUAL_RIDGE = 0.05
 RIDGE_FACTOR = 10  # from one candidate for the penalty to the next
 LARGEST_RIDGE = 5e3
 LEAST_GAIN = 0.1  # a larger penalty lowers the squared error for longer than it helps accuracy
-MOST_PENALTY_ERROR = 0.005  # of an updated solution
+MOST_PENALTY_FACTOR = 2  # by which that of an updated solution may be off
+NARROW_ROW = 512
+NARROW_FILTERS = 128  # half of the usual number, for a quarter of the work
 
 
 class Extractor(NamedTuple):
@@ -73,6 +75,10 @@ def gate_member(config: Config, spec: Spec, beside_densities: bool = False) -> M
     )
 
 
+def is_narrow(spec: Spec) -> bool:
+    return not spec.is_image and not spec.pretrained and spec.without_inputs.first_size <= NARROW_ROW
+
+
 class _Gate:
     """Functions that share their settings. Nothing here changes after `__init__`."""
 
@@ -83,7 +89,9 @@ class _Gate:
         self.block_rows = intake.block_rows(config)
         self.is_encoded = bool(intake.encoded_spans(config, self.spec))
         is_sketch = spec.words and spec.pretrained and not config.stream.encoder  # which is too noisy to gain from more
-        self.filters = config.gate.filters or (512 if spec.is_colour or (self.is_encoded and not is_sketch) else 256)
+        usual_filters = 512 if spec.is_colour or (self.is_encoded and not is_sketch) else 256
+        self.is_sparse = config.gate.sparse and is_narrow(spec) and not self.is_encoded
+        self.filters = config.gate.filters or (NARROW_FILTERS if self.is_sparse else usual_filters)
         self.fit = devices.jit_gathered(self._fit)
         self.add = devices.jit_gathered(self._add)
 
@@ -156,7 +164,7 @@ class _Gate:
         except np.linalg.LinAlgError:
             return None
         penalty = ridge.penalty(inverse.scatter_trace, regression.counts.sum(), last.ridge)
-        if not abs(float(penalty) / last.penalty - 1) < MOST_PENALTY_ERROR:
+        if not 1 / MOST_PENALTY_FACTOR < float(penalty) / last.penalty < MOST_PENALTY_FACTOR:
             return None
         return GateSolution(solution.extractor, jax.device_put(regression), trees.Memo(last._replace(inverse=inverse)))
 
@@ -165,6 +173,8 @@ class _Gate:
             filters: Any = features.fit_patch_filters(key, x, mask, self.filters)
         else:
             filters = features.fit_projection(key, x, mask, 8 * self.filters, not self.is_encoded)
+        if self.is_sparse:
+            filters = features.sparse_projection(key, filters, x, mask)
         first = self.features(Extractor(filters, jnp.zeros(())), x[:CENTRE_ROWS])
         return Extractor(filters, first.mean(0, where=mask[:CENTRE_ROWS, None]))
 

@@ -123,7 +123,17 @@ class Intake:
     def scaled(self, fitted: Scaling | None, rows: WeightedRows) -> WeightedRows:
         if fitted is None:
             return rows
-        return rows._replace(x=chunks.apply_in_chunks(self.scale, fitted, rows.x, chunks.size_for(len(rows.y))))
+        size = self.capacity if len(rows.y) >= self.capacity else chunks.size_for(len(rows.y))
+        return rows._replace(x=chunks.apply_in_chunks(self.scale, fitted, rows.x, size))
+
+    def starts_to_vary(self, fitted: Scaling | None, rows: WeightedRows) -> bool:
+        """Whether the rows have a new value in a column that has been constant, and so is scaled to zero."""
+        if not (fitted and self._rescales):
+            return False
+        moments = jax.device_get(fitted.moments)
+        is_constant = moments.deviation == 0
+        columns = rows.x[:, self._columns[is_constant]]
+        return (((columns != moments.mean[is_constant]) | (moments.rows[is_constant] == 0)) & ~np.isnan(columns)).any()
 
     def plan(self, state: IntakeState) -> Absorption:
         """The first rows determine the scaling. It is fitted again if later ones show that it no longer suits."""
@@ -151,7 +161,8 @@ class Intake:
         some = sampled.take(slice(2 * ROWS_AT_ONCE))
         is_first = not state.scaling.column_weight
         if not is_first:
-            starts_to_vary, may_not_suit = self._looks_shifted(state.scaling, rows)
+            starts_to_vary = self.starts_to_vary(state.scaling, rows)
+            may_not_suit = self._looks_shifted(state.scaling, rows)
             if starts_to_vary:
                 moments = self._with_late_features(state.scaling.moments, self._moments_of(rows))
                 state = state._replace(scaling=state.scaling._replace(moments=moments))
@@ -176,15 +187,12 @@ class Intake:
         weight = np.float32(1 / max(length, 1 / COLUMN_WEIGHT) if self._spans else 1)
         return jax.device_put(Scaling(jax.device_get(moments), weight))  # the moments may span several processes
 
-    def _looks_shifted(self, fitted: Scaling, rows: WeightedRows) -> tuple[bool, bool]:
-        """A quick test: whether a column starts to vary, and whether the scaling may not suit the rows."""
-        moments = jax.device_get(fitted.moments)
-        columns = rows.x[:, self._columns]
-        is_new = ((columns != moments.mean) | (moments.rows == 0)) & ~np.isnan(columns)
-        standardised = self._standardised(moments, rows)
+    def _looks_shifted(self, fitted: Scaling, rows: WeightedRows) -> bool:
+        """A quick test of whether the scaling may not suit the rows."""
+        standardised = self._standardised(fitted.moments, rows)
         squares = np.square(standardised).mean(0)
         is_off_centre = np.square(standardised.mean(0)).sum() > OFF_CENTRE_SHARE * squares.sum()
-        return is_new[:, moments.deviation == 0].any(), is_off_centre or squares.max() > LARGE_SQUARE
+        return is_off_centre or squares.max() > LARGE_SQUARE
 
     def _distortion(self, state: IntakeState, rows: WeightedRows) -> float:
         """How far the scaled rows are from those under their own moments, as a share of the latter's variance."""

@@ -187,6 +187,7 @@ class GateSettings(Section):
         "auto", "scale vectors as an encoder's features, by their length; auto is with --encoder", among="auto yes no"
     )
     mirror: str = setting("no", "treat an image and its mirror image alike", among="yes no")
+    sparse: bool = setting(True, "for a narrow table, use 128 filters, many of whose features read only a few columns")
     tones: bool = setting(True, "give an image's brightness, colour and contrast features of their own")
     rescale: bool = setting(True, "scale vectors by the whole stream; false fixes the scaling by its first 1,000 rows")
 

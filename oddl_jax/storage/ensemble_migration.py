@@ -7,8 +7,8 @@ import numpy as np
 from oddl_jax.core.batch import WeightedRows, padded
 from oddl_jax.core.spec import Spec
 from oddl_jax.members import fingerprints
-from oddl_jax.methods.oddl_lora.adapters_member import WITHHELD_ROWS
 
+WITHHELD_ROWS = 500  # the default of adapter.withheld
 Arrays = dict[str, Any]  # NumPy's arrays and scalars
 
 

@@ -115,6 +115,7 @@ def _record_to_4(record: Record) -> Record:
     if is_image:
         values["gate.tones"] = False
     elif settings["stream.order"] != "drift":
+        values["gate.sparse"] = False
         experts = settings["mixture.experts"]
         has_networks = experts == "networks" or (experts == "auto" and not schema.get("encoder"))
         values |= {"mixture.experts": "networks"} if has_networks else {"mixture.trees": False}

@@ -64,7 +64,8 @@ def as_labels(y: Any) -> np.ndarray:
     if isinstance(y, str) or not hasattr(y, "__iter__"):
         raise OddlError(f"y should be a 1d array with a label for each row, not {y!r:.60}")
     labels = np.fromiter(y, object)
-    for row in np.flatnonzero([isinstance(label, SEVERAL) for label in labels]):
+    is_mixed = pd.api.types.infer_dtype(labels).startswith(("mixed", "unknown"))
+    for row in np.flatnonzero([isinstance(label, SEVERAL) for label in labels] if is_mixed else []):
         if len(labels[row]) != 1 or isinstance(labels[row], Set):
             raise OddlError(f"y, row {row}: {labels[row]!r:.60} is not one label. {ONE_LABEL}")
         (labels[row],) = labels[row]

@@ -11,7 +11,7 @@ from oddl_jax.members.combined import as_router, combined
 from oddl_jax.members.densities import density_member
 from oddl_jax.members.ensemble import Ensemble
 from oddl_jax.members.forests import trees_member
-from oddl_jax.members.gate import gate_member
+from oddl_jax.members.gate import NARROW_FILTERS, gate_member, is_narrow
 from oddl_jax.members.intake import other_columns
 from oddl_jax.members.tfidf import text_members
 from oddl_jax.methods.oddl import initialisers, policies
@@ -24,8 +24,6 @@ from oddl_jax.methods.oddl_plus.trial import on_trial
 from oddl_jax.settings.config import Config
 
 MOST_WITHHELD_ROWS = 500
-NARROW_ROW = 512
-FILTERS_BESIDE_TREES = 128  # half of the usual number, for a quarter of the work
 
 
 def with_networks(config: Config, model: ExpertModel, replacements: dict[str, Any]) -> Learner:
@@ -53,8 +51,9 @@ def build(config: Config, spec: Spec) -> Learner:
         learner = with_networks(config, expert_model(config, spec), {})
         return learner._replace(unused=(*learner.unused, Unused("mixture.trees stream.words", "with neural experts")))
     has_trees = config.mixture.trees and len(other_columns(config, spec)) > 0
-    is_narrow = has_trees and not spec.pretrained and spec.without_inputs.first_size <= NARROW_ROW
-    for_gate = config.override({"gate.filters": config.gate.filters or FILTERS_BESIDE_TREES}) if is_narrow else config
+    # Trees read single columns already, so dense features add more to them.
+    beside_trees = {"gate.filters": config.gate.filters or NARROW_FILTERS, "gate.sparse": False}
+    for_gate = config.override(beside_trees) if has_trees and is_narrow(spec) else config
     members = [gate_member(for_gate, spec, beside_densities=True), density_member(spec)._replace(name="experts")]
     members += text_members(config, spec)
     members += [trees_member(config, spec)] if has_trees else []
