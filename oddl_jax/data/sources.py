@@ -56,7 +56,8 @@ def open_stream(
         if settings.test_path:
             raise OddlError("--test_data goes with --data: a benchmark has its own test rows")
         if text_sets.is_text_set(settings.dataset, data_dir):
-            settings = _text_benchmark(settings, data_dir)
+            train, test = (str(text_sets.table_path(settings.dataset, split, data_dir)) for split in ("train", "test"))
+            settings = dataclasses.replace(settings, path=train, test_path=test, target="label", text="text")
         elif not settings.is_prequential:
             return _image_benchmark(settings, seed, data_dir, shuffled, choice)
         elif choice:
@@ -103,11 +104,6 @@ def _check_test_classes(source: Stream, where: str) -> None:
             f"{quoted(map(str, source.schema.labels))}. Spell the test labels or folders alike, or leave them out"
         )
     warn(f"{where}: {unknown:,} test rows are of classes that are never learned, and count as wrong")
-
-
-def _text_benchmark(settings: StreamSettings, data_dir: Path) -> StreamSettings:
-    train, test = (str(text_sets.table_path(settings.dataset, split, data_dir)) for split in ("train", "test"))
-    return dataclasses.replace(settings, path=train, test_path=test, target="label", text="text")
 
 
 def _image_benchmark(

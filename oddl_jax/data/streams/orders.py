@@ -84,22 +84,6 @@ def _random_runs(rng: np.random.Generator, count: int, tasks: int) -> np.ndarray
     return np.searchsorted(cuts, np.arange(count), side="right")
 
 
-def _blurry_class_tasks(
-    settings: StreamSettings, rng: np.random.Generator, classes: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each class's task, and whether it is blurry. Every task has a class, so that every task can be scored."""
-    tasks = min(settings.blurry_tasks, classes)
-    if tasks < settings.blurry_tasks:
-        warn(f"stream.blurry_tasks is lowered from {settings.blurry_tasks} to {tasks}, the number of classes")
-    disjoint = round(settings.disjoint_ratio * classes)
-    task_at_place = np.concatenate([_random_runs(rng, count, tasks) for count in (disjoint, classes - disjoint)])
-    for empty in np.setdiff1d(np.arange(tasks), task_at_place):
-        largest = np.bincount(task_at_place).argmax()
-        task_at_place[np.flatnonzero(task_at_place == largest)[0]] = empty
-    places = rng.permutation(classes)
-    return task_at_place[places], places >= disjoint
-
-
 def _si_blurry_tasks(
     settings: StreamSettings, rng: np.random.Generator, y: np.ndarray, classes: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -107,12 +91,22 @@ def _si_blurry_tasks(
 
     It gives the task of each class, and that of each row with the labels `y`.
     """
+    tasks = min(settings.blurry_tasks, classes)
+    if tasks < settings.blurry_tasks:
+        warn(f"stream.blurry_tasks is lowered from {settings.blurry_tasks} to {tasks}, the number of classes")
     class_rng = np.random.default_rng(settings.class_order_seed) if settings.has_class_order_seed else rng
-    task_of_class, is_blurry = _blurry_class_tasks(settings, class_rng, classes)
+    disjoint = round(settings.disjoint_ratio * classes)
+    task_at_place = np.concatenate([_random_runs(class_rng, count, tasks) for count in (disjoint, classes - disjoint)])
+    for empty in np.setdiff1d(np.arange(tasks), task_at_place):  # a task without a class could not be scored
+        largest = np.bincount(task_at_place).argmax()
+        task_at_place[np.flatnonzero(task_at_place == largest)[0]] = empty
+    places = class_rng.permutation(classes)
+
+    task_of_class = task_at_place[places]
     task_of_row = task_of_class[y]
-    candidates = np.flatnonzero(is_blurry[y])
-    blurred = rng.choice(candidates, round(settings.blurry_ratio * len(candidates)), replace=False)
-    task_of_row[blurred] = _random_runs(rng, len(blurred), task_of_class.max() + 1)
+    of_blurry_classes = np.flatnonzero(places[y] >= disjoint)
+    blurred = rng.choice(of_blurry_classes, round(settings.blurry_ratio * len(of_blurry_classes)), replace=False)
+    task_of_row[blurred] = _random_runs(rng, len(blurred), tasks)
     return task_of_class, task_of_row
 
 
@@ -197,15 +191,29 @@ def _numbered(plan: Plan, classes: np.ndarray) -> np.ndarray:
     return np.where(classes >= 0, plan.class_numbers[classes], np.int32(-1))
 
 
-def take_planned(plan: Plan, train: Examples, labelled: bool, places: np.ndarray) -> Rows:
-    """The rows at `places` of the planned stream."""
-    rows = plan.rows[places]
-    x = _permuted(train.take(rows), plan.permutations, plan.tasks[places])
-    return x, _numbered(plan, train.y[rows]) if labelled else np.zeros(len(rows), np.int32)
+def planned_stream(
+    plan: Plan, train: Examples, test: TestSet | None, schema: Schema, num_classes: int, fingerprint: str
+) -> Stream:
+    """`num_classes` is 0 for a learner that is given no labels. Tasks end only where they are scored."""
+
+    def take(places: np.ndarray) -> Rows:
+        rows = plan.rows[places]
+        x = _permuted(train.take(rows), plan.permutations, plan.tasks[places])
+        return x, _numbered(plan, train.y[rows]) if num_classes else np.zeros(len(rows), np.int32)
+
+    spec = schema.spec(num_classes)
+    stream = Stream(spec, schema, len(plan.rows), read_by_index(take, len(plan.rows), spec.shape), fingerprint, test)
+    if test is None or not test.has_tasks:
+        return stream
+    return dataclasses.replace(stream, task_ends=plan.task_ends, ended_tasks=plan.ended_tasks)
 
 
-def planned_test_set(plan: Plan, test: Examples, labelled: bool, has_tasks: bool, domains: Domains | None) -> TestSet:
-    """Grouped by task if `has_tasks`, else by class. A permuted stream is tested under every permutation."""
+def planned_test_set(plan: Plan, test: Examples, labelled: bool, is_split: bool, domains: Domains | None) -> TestSet:
+    """Grouped by task if there are any, else by class. A permuted stream is tested under every permutation.
+
+    `is_split` says whether the plan's groups of classes are tasks.
+    """
+    has_tasks = is_split or plan.permutations is not None or test.tasks is not None
     rows = np.arange(len(test.y))
     if plan.permutations is not None:
         tasks = np.repeat(np.arange(len(plan.permutations)), len(rows))
@@ -247,21 +255,11 @@ def benchmark_stream(
         test, schema = _encoded(choice, data.x_test, data.y_test, np.arange(len(data.y_test)))
     if domains:
         train, test = train._replace(tasks=domains.train), test._replace(tasks=domains.test)
-    shape = tuple(schema.shape)
-    planned = plan(settings, seed, train, math.prod(shape), class_sets, shuffled)
+    planned = plan(settings, seed, train, math.prod(schema.shape), class_sets, shuffled)
     if choice:
         train, _ = _encoded(choice, data.x_train, data.y_train, np.unique(planned.rows))
     labels = np.argsort(planned.class_numbers).tolist() if settings.labelled else []
-    length = len(planned.rows)
-    return Stream(
-        spec=schema.spec(len(labels)),
-        schema=dataclasses.replace(schema, labels=labels),
-        length=length,
-        read=read_by_index(lambda places: take_planned(planned, train, settings.labelled, places), length, shape),
-        fingerprint=hashlib.sha256(np.ascontiguousarray(data.x_train).data).hexdigest(),
-        test=planned_test_set(
-            planned, test, settings.labelled, has_tasks=settings.order != "shuffled", domains=domains
-        ),
-        task_ends=planned.task_ends,
-        ended_tasks=planned.ended_tasks,
-    )
+    test_set = planned_test_set(planned, test, settings.labelled, settings.order != "shuffled", domains)
+    fingerprint = hashlib.sha256(np.ascontiguousarray(data.x_train).data).hexdigest()
+    schema = dataclasses.replace(schema, labels=labels)
+    return planned_stream(planned, train, test_set, schema, len(labels), fingerprint)

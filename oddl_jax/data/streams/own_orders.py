@@ -9,7 +9,7 @@ import numpy as np
 from oddl_jax.data.preprocessing.encoded import spooled
 from oddl_jax.data.preprocessing.labels import FIRST_CLASS_CAPACITY
 from oddl_jax.data.preprocessing.vectorizer import quoted
-from oddl_jax.data.stream import Examples, Stream, read_by_index
+from oddl_jax.data.stream import Examples, Stream
 from oddl_jax.data.streams import domains, orders
 from oddl_jax.errors import OddlError, warn
 from oddl_jax.settings.config import StreamSettings
@@ -56,25 +56,12 @@ def arrange(source: Stream, settings: StreamSettings, seed: int, shuffled: bool,
     labels: list[Any] = []
     if labelled:
         plan, labels = _numbered_on_arrival(plan, train, source.schema.labels, known_labels, settings.renumber_classes)
-    test_set = None
-    if test is not None:
-        test_set = orders.planned_test_set(plan, test, labelled, _is_scored_by_task(settings, train, test), found)
-    ends_are_scored = test_set is not None and test_set.has_tasks
+    is_split = settings.groups_classes and train.tasks is None
+    test_set = None if test is None else orders.planned_test_set(plan, test, labelled, is_split, found)
+    schema = dataclasses.replace(source.schema, labels=labels)
+    stream = orders.planned_stream(plan, train, test_set, schema, FIRST_CLASS_CAPACITY * labelled, source.fingerprint)
     return dataclasses.replace(
-        source,
-        spec=source.schema.spec(FIRST_CLASS_CAPACITY * labelled),
-        schema=dataclasses.replace(source.schema, labels=labels),
-        length=len(plan.rows),
-        read=read_by_index(
-            lambda places: orders.take_planned(plan, train, labelled, places), len(plan.rows), source.spec.shape
-        ),
-        test=test_set,
-        task_ends=plan.task_ends if ends_are_scored else (),
-        ended_tasks=plan.ended_tasks if ends_are_scored else (),
-        remarks=remarks,
-        examples=None,
-        domains=None,
-        test_domains=None,
+        stream, remarks=remarks, test_fingerprint=source.test_fingerprint, whole_test=source.whole_test
     )
 
 
@@ -165,11 +152,3 @@ def _numbered_on_arrival(
     class_numbers = np.full(len(labels), -1, np.int32)
     class_numbers[in_order] = np.arange(len(in_order))
     return plan._replace(class_numbers=class_numbers), [labels[index] for index in in_order]
-
-
-def _is_scored_by_task(settings: StreamSettings, train: Examples, test: Examples) -> bool:
-    if settings.order == "permuted":
-        return True
-    if train.tasks is not None:
-        return test.tasks is not None
-    return settings.groups_classes
