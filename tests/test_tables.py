@@ -14,6 +14,8 @@ from helpers import oddl
 from streams import assert_refused, open_stream, rows_of
 
 from oddl_jax import OddlError, OnlineClassifier
+from oddl_jax.data.preprocessing.vectorizer import Vectorizer
+from oddl_jax.data.readers.chunks import from_record
 
 pytestmark = pytest.mark.core
 CLEAN = """id,when,price,size,colour,outcome
@@ -406,3 +408,15 @@ def test_inspect_says_what_each_column_becomes_and_why(tmp_path, capsys):
     text = " ".join(printed.out.split())
     assert "'price', which is now read as missing" in printed.err
     assert "Size number 1" in text and "new left out" in text and "price missing 1" in text
+
+
+def test_a_refused_row_adds_nothing_to_the_schema():
+    def entries():
+        full = {"name": "site", "kind": "category", "width": 1, "values": ["north"]}
+        empty = {"name": "team", "kind": "category", "width": 1, "values": []}
+        return [full, empty, {"name": "day", "kind": "date", "order": ""}, {"name": "load", "kind": "number"}]
+
+    vectorizer = Vectorizer(entries())
+    with pytest.raises(OddlError, match="must be a number"):
+        vectorizer.encode(from_record({"site": "south", "team": "a", "day": "31/01/2024", "load": "high"}), extend=True)
+    assert vectorizer.entries == entries()

@@ -86,7 +86,3 @@ class Slots:
             self._codes[key] = ((len(self.keys), 1.0),)
             self.keys.append(key)
         return self._codes.get(key, ())
-
-    def truncate(self, count: int) -> None:
-        while len(self.keys) > count:
-            del self._codes[self.keys.pop()]

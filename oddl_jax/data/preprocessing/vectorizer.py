@@ -131,26 +131,21 @@ class Vectorizer:
     def encode(self, chunk: Chunk, extend: bool) -> np.ndarray:
         """(N, features). Those of a pretrained encoder are left at zero: see `texts`.
 
-        What it added to the schema is taken back if the rows are refused.
+        Rows that are refused add nothing to the schema.
         """
         matched, unknown = self.match(chunk)
         x = np.tile(self.blank, (len(chunk), 1))
-        counts = {slots: len(slots.keys) for slots in self.slots.values()}
-        unordered = [entry for entry in self.entries if entry.get("order") == ""]
         sparse_values = self.sparse_values(chunk, unknown) if self.sparse else []
-        try:
-            for name, column in matched.items():
-                self._write(x, chunk, column, name, extend)
-        except OddlError:
-            for entry in unordered:
-                entry["order"] = ""
-            for slots, count in counts.items():
-                slots.truncate(count)
-            raise
+        # Categories come last: they take in new values, and cannot be refused.
+        for name in sorted(matched, key=self.slots.__contains__):
+            self._write(x, chunk, matched[name], name, extend)
         if self.sparse:
             _write_sparse(x, self.sparse, sparse_values, extend)
         if extend:
             self.note_numbers(x)
+            for entry in self.entries:
+                if entry.get("order") == "" and entry["name"] in matched:
+                    entry["order"] = dates.order_of(matched[entry["name"]].listed())
         return x
 
     def note_numbers(self, x: np.ndarray) -> None:
@@ -232,7 +227,7 @@ class Vectorizer:
                     block[row, feature] += weight
             x[:, slots.places] = block
         elif entry["kind"] == "date":
-            x[rows, place] = self._dates(chunk, column, entry, extend)
+            x[rows, place] = self._dates(chunk, column, entry)
         elif entry["encoder"] == "hashed":
             x[rows, place] = hashing.hashed_words(_as_texts(column.listed()), entry["width"])
         elif entry["encoder"] == "ngrams" or name in self.word_places:
@@ -280,7 +275,7 @@ class Vectorizer:
                 "stream.categorical for a new model"
             )
 
-    def _dates(self, chunk: Chunk, column: Column, entry: Entry, extend: bool) -> list[tuple[float, ...]]:
+    def _dates(self, chunk: Chunk, column: Column, entry: Entry) -> list[tuple[float, ...]]:
         order = entry["order"] or dates.order_of(column.listed())
         block = []
         for row, value in column.by_row():
@@ -288,8 +283,6 @@ class Vectorizer:
             if (moment is None and not cells.is_missing(value)) or (not order and dates.is_ambiguous(value)):
                 raise OddlError(f"{chunk.where(row, column.name)}: {str(value)[:40]!r} {_date_fault(value, order)}")
             block.append(dates.cycles(moment))
-        if extend:
-            entry["order"] = order
         return block
 
     def sparse_values(self, chunk: Chunk, columns: list[Column]) -> list[tuple[int, str, float]]:
