@@ -16,7 +16,6 @@ from oddl_jax.errors import OddlError
 from oddl_jax.settings.config import StreamSettings
 
 MOST_SPARSE_LINES = 10
-_BECOMES = {"unused": "left out"}
 _OVERRULING = (
     "To overrule a guess, list columns in --set=stream.numeric=a,b or in stream.categorical, stream.text, "
     "stream.dates or stream.ignore. Name the label with --target."
@@ -72,7 +71,7 @@ def _column_lines(table: Table, stored: bool) -> list[tuple[str, ...]]:
         sparse += guess.kind == "sparse"
         if guess.kind != "sparse" or sparse <= MOST_SPARSE_LINES:
             features = str(width_of(entry)) if entry and guess.kind != "unused" else ""
-            kind = _BECOMES.get(guess.kind, guess.kind)
+            kind = "left out" if guess.kind == "unused" else guess.kind
             lines.append((_shown(column.name), kind, features, guess.reason, ", ".join(map(_shown, column.first[:3]))))
     if sparse > MOST_SPARSE_LINES:
         lines.append((f"{sparse - MOST_SPARSE_LINES:,} more", "sparse", "", "", ""))

@@ -116,13 +116,11 @@ class EncoderChoice:
         return load_encoder(name, revision or None, crop=self.crop or kind == "text")
 
 
-def stored_choice(
-    stored: Mapping[str, Any] | None, given: EncoderLike | None, progress: bool | None = None
-) -> EncoderChoice | None:
+def stored_choice(stored: Mapping[str, Any] | None, given: EncoderLike | None) -> EncoderChoice | None:
     """For a model that exists. `given` may name a copy of its encoder, or be its function."""
     if not stored and given:
         raise OddlError("the model was trained without an encoder, so it cannot use one. Train a new model")
-    return EncoderChoice(given or None, stored, progress=progress) if stored else None
+    return EncoderChoice(given or None, stored) if stored else None
 
 
 def new_choice(

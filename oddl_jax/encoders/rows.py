@@ -29,14 +29,12 @@ class Framing(NamedTuple):
 
 
 def checked(kind: str, row: Any) -> Any:
-    """A row of one of the `KINDS`. That of an array goes to a user's function as it is."""
-    if kind == "array":
-        return np.asarray(row)
-    return _checked_text(row) if kind == "text" else _checked_image(row)
+    """A row of one of the `KINDS`. That of an array goes to a user's function as it is.
 
-
-def _checked_text(row: Any) -> str:
-    """The text without the space around it, as sentence-transformers reads it; "" for a missing value."""
+    A text loses the space around it, as in sentence-transformers, and a missing one is "".
+    """
+    if kind != "text":
+        return np.asarray(row) if kind == "array" else _checked_image(row)
     if isinstance(row, str):
         return row.strip()
     if pd.api.types.is_scalar(row) and pd.isna(row):

@@ -14,7 +14,7 @@ from oddl_jax.data.preprocessing import growth, label_columns
 from oddl_jax.data.preprocessing.frames import as_labels, as_rows
 from oddl_jax.data.preprocessing.preprocessor import infer_table_schema
 from oddl_jax.data.readers import chunks
-from oddl_jax.data.readers.cells import Notation, is_missing, to_number
+from oddl_jax.data.readers.cells import Notation, has_words, is_missing, to_number
 from oddl_jax.data.readers.chunks import Chunk
 from oddl_jax.encoders.choice import EncoderLike, new_choice, with_encoder
 from oddl_jax.errors import OddlError
@@ -214,7 +214,7 @@ class StreamEstimator:
         if not any(map(is_missing, labels)):
             return list(labels)
         present = [label for label in [*known, *labels] if not is_missing(label)]
-        words = self._TASK != "regression" and (not present or label_columns.are_words(present, Notation()))
+        words = self._TASK != "regression" and (not present or has_words(present))
         return [None if label_columns.is_unlabelled(label, known, words) else label for label in labels]
 
     def _config(self) -> Config:

@@ -1,6 +1,5 @@
 """Checksummed downloads, which go on where they stopped."""
 
-import contextlib
 import hashlib
 import time
 from collections.abc import Sequence
@@ -104,17 +103,14 @@ def _append_the_rest(url: str, partial: Path, item: Download) -> None:
     if done >= item.size:
         return
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={done}-"} if done else {})
-    with contextlib.ExitStack() as held:
-        timeout = (CONNECT_SECONDS, SILENT_SECONDS)
-        response = held.enter_context(requests.get(url, headers=headers, stream=True, timeout=timeout))
+    with requests.get(url, headers=headers, stream=True, timeout=(CONNECT_SECONDS, SILENT_SECONDS)) as response:
         response.raise_for_status()
         if response.status_code != requests.codes.partial_content:  # the server sends the whole file again
             done = 0
-        file = held.enter_context(partial.open("ab" if done else "wb"))
         bar = terminal.progress_bar(desc=item.name, total=item.size, initial=done, unit="B", unit_scale=True, delay=1)
-        held.enter_context(bar)
-        for block in response.iter_content(BLOCK_BYTES):
-            file.write(block)
-            bar.update(len(block))
-            if file.tell() > item.size:  # it is not our file, and might never end
-                return
+        with bar, partial.open("ab" if done else "wb") as file:
+            for block in response.iter_content(BLOCK_BYTES):
+                file.write(block)
+                bar.update(len(block))
+                if file.tell() > item.size:  # it is not our file, and might never end
+                    return

@@ -73,13 +73,11 @@ def to_rows(x: np.ndarray, schema: Schema, source: str, first: int = 0) -> np.nd
             raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes {schema.shape[0]} features")
         refuse(np.abs(x) > np.float32(LARGEST_VALUE), TOO_LARGE)
         return x.reshape(len(x), schema.shape[0]).astype(np.promote_types(x.dtype, np.float32))
-    if _as_images(x) is None:
+    if (pictures := _as_images(x)) is None:
         raise OddlError(f"{source}: rows have shape {x.shape[1:]}, and the model takes images")
     if x.dtype != np.uint8:
         refuse(~((x >= 0) & (x <= schema.pixel_range)), f"is not a pixel value from 0 to {schema.pixel_range:g}")
-        x = np.round(x * (255 / schema.pixel_range)).astype(np.uint8)
-    pictures = _as_images(x)
-    assert pictures is not None
+        pictures = np.round(pictures * (255 / schema.pixel_range)).astype(np.uint8)
     if list(pictures.shape[1:]) == schema.shape:
         return pictures
     return np.stack([images.conform(images.from_array(picture), schema.shape) for picture in pictures])

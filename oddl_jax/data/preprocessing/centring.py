@@ -14,25 +14,21 @@ LONE_GAP = 64.0
 MOST_ROWS = 5000
 
 
-def origin_of(values: np.ndarray) -> float:
-    """NaN if there is no value, the median if the values are far from zero, and otherwise 0."""
-    distinct = np.unique(values[~np.isnan(values)])
-    if not len(distinct):
-        return np.nan
-    lower, median, upper = np.quantile(distinct, [0.25, 0.5, 0.75])
-    limit = FAR_SPREADS * (upper - lower) if len(distinct) > 1 else FAR_LONE_VALUE
-    return float(median) if abs(median) > limit else 0.0
-
-
 def _origins_of(x: np.ndarray) -> np.ndarray:
-    """`origin_of` each column of x (N, D). Most columns are plainly near zero, and need no sorting."""
+    """For each column of x (N, D): NaN if it has no value, the median if its values are far from zero, and otherwise 0.
+
+    Most columns are plainly near zero, and need no sorting.
+    """
     low = np.fmin.reduce(x, 0, initial=np.nan)
     high = np.fmax.reduce(x, 0, initial=np.nan)
     origins = np.where(np.isnan(low), np.nan, 0.0)
     is_plain = (np.maximum(-low, high) < FAR_LONE_VALUE) & (low <= 0) & (high >= 0)
     for column in np.flatnonzero(~is_plain & ~np.isnan(low)):
         values = x[~np.isnan(x[:, column]), column]
-        origins[column] = origin_of(values[:: -(-len(values) // MOST_ROWS)].astype(float))
+        distinct = np.unique(values[:: -(-len(values) // MOST_ROWS)].astype(float))
+        lower, median, upper = np.quantile(distinct, [0.25, 0.5, 0.75])
+        limit = FAR_SPREADS * (upper - lower) if len(distinct) > 1 else FAR_LONE_VALUE
+        origins[column] = median if abs(median) > limit else 0.0
     return origins
 
 

@@ -64,7 +64,11 @@ def _new_columns(
 ) -> list[Entry]:
     """Entries for columns that the `entries` lack: their own, or else room among the sparse features."""
     has_turns = sum(bool(entry.get("added")) for entry in entries) < MOST_ADDED_COLUMNS
-    new = [column for column in unknown.columns if has_turns and (not vectorizer.sparse or _has_words(column.listed()))]
+    new = [
+        column
+        for column in unknown.columns
+        if has_turns and (not vectorizer.sparse or cells.has_words(column.listed()))
+    ]
     added = _laid_out(Chunk(new, unknown.places, "", records=True), settings, rows_before) if new else []
     added = [entry | {"added": True} for entry in added] if free_features(entries + added) >= 0 else []
     named = {entry["name"] for entry in entries + added}
@@ -80,10 +84,6 @@ def _needed(slots: Slots, keys: Iterable[str]) -> int:
     return len(slots.keys) + len({key for key in keys if key and key not in slots})
 
 
-def _has_words(values: Iterable[Any], notation: cells.Notation | None = None) -> bool:
-    return any(cells.to_number(value, notation or cells.Notation()) is None for value in values)
-
-
 def _guessed_again(vectorizer: Vectorizer, name: str, values: Sequence[Any], settings: StreamSettings) -> Entry | None:
     """A new entry for an empty column that now has words, or for a tentative category that has proved to be none."""
 
@@ -92,7 +92,7 @@ def _guessed_again(vectorizer: Vectorizer, name: str, values: Sequence[Any], set
 
     slots = vectorizer.slots.get(name)
     if slots is None:
-        return entry_for(list(values)) if _has_words(values, vectorizer.notation) else None
+        return entry_for(list(values)) if cells.has_words(values, vectorizer.notation) else None
     # Only once, when its keys become many: they are kept without their counts, so they would come to look like text.
     few = max(slots.entry["width"], layout.CATEGORY_WIDTHS[0])
     is_open = slots.entry.get("tentative") and len(slots.keys) <= few and not slots.entry.get("hashed")

@@ -23,10 +23,6 @@ def is_unlabelled(value: Any, known: Sequence[Any], words: bool) -> bool:
     return cells.tidy(value) in (cells.BLANKS if words else cells.MISSING) and value.strip() not in known
 
 
-def are_words(labels: Sequence[Any], notation: Notation) -> bool:
-    return any(cells.to_number(label, notation) is None for label in labels)
-
-
 class Target:
     """Reads a schema's target. Labels are text, whole numbers or booleans, as the known ones or the sample's are."""
 
@@ -35,7 +31,7 @@ class Target:
         self.vocabulary = Vocabulary(known)
         self._schema = schema
         self._notation = notation
-        self._words = are_words(known or sampled, notation)
+        self._words = cells.has_words(known or sampled, notation)
         self._kind = type(known[0]) if known else self._sampled_kind(sampled)
         self._spellings = {cells.tidy(label): label for label in known if isinstance(label, str)}
 

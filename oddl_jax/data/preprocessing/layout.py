@@ -26,16 +26,14 @@ SPARSE_WIDTHS = (64, 1024)
 KIND_SETTINGS = {"ignore": "unused", "categorical": "category", "numeric": "number", "text": "text", "dates": "date"}
 
 
+def refers_to(given: str, name: str, names: Collection[str]) -> bool:
+    """Whether `given` means this one of the `names`: exactly if it can, or else by another spelling."""
+    return given == name if given in names else name_key(given) == name_key(name)
+
+
 def chosen_setting(settings: StreamSettings, name: str, names: Collection[str]) -> str:
     """The setting of `KIND_SETTINGS` that lists this one of the `names`, if any does."""
-    found = [
-        setting
-        for setting in KIND_SETTINGS
-        if any(
-            other == name if other in names else name_key(other) == name_key(name)
-            for other in listed(settings, setting)
-        )
-    ]
+    found = [key for key in KIND_SETTINGS if any(refers_to(given, name, names) for given in listed(settings, key))]
     if len(found) > 1 and found[0] != "ignore":
         raise OddlError(f"the column {name!r} is in both stream.{found[0]} and stream.{found[1]}")
     return found[0] if found else ""

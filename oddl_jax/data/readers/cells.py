@@ -6,7 +6,7 @@ import functools
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -96,6 +96,10 @@ def to_number(value: Any, notation: Notation, unit: str = "") -> float | None:
         except OverflowError:
             return math.inf
     return math.nan if is_null(value) else None
+
+
+def has_words(values: Iterable[Any], notation: Notation | None = None) -> bool:
+    return any(to_number(value, notation or Notation()) is None for value in values)
 
 
 def plain_numbers(values: Sequence[Any] | np.ndarray, notation: Notation) -> np.ndarray | None:

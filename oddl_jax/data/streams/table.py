@@ -211,8 +211,7 @@ class Table:
         entries = [entry for entry in schema.columns or [] if entry["kind"] in (*NAMED_KINDS, "unused")]
         names = {entry["name"] for entry in entries}
         for entry in entries:
-            is_target = entry["name"] == target if target in names else name_key(entry["name"]) == name_key(target)
-            if target and is_target and entry["kind"] != "unused":
+            if target and layout.refers_to(target, entry["name"], names) and entry["kind"] != "unused":
                 raise OddlError(
                     f"{self.path}: the model has {entry['name']!r} as a feature, so it cannot become the target. "
                     "Train a new model"
