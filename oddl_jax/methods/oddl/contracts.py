@@ -10,8 +10,7 @@ from oddl_jax.core.batch import Batch
 from oddl_jax.core.learner import Prediction
 from oddl_jax.core.memory import Memory
 from oddl_jax.core.protocols import Combining
-from oddl_jax.experts.model import Collections, Expert
-from oddl_jax.kernels.scaling import Moments
+from oddl_jax.experts.model import Expert
 from oddl_jax.kernels.stacks import Stack
 
 PartState = TypeVar("PartState")
@@ -21,7 +20,8 @@ Readout = TypeVar("Readout")
 class FrozenExpert(NamedTuple, Generic[PartState]):
     """An expert that has stopped training, with what was recorded when it stopped.
 
-    It has the attributes of its `expert` too, so the functions of an `ExpertModel` can evaluate either.
+    It has the attributes of its `expert` too, such as `params` and `rows`, so the functions of an `ExpertModel` can
+    evaluate either.
 
     Attributes:
       expert: its weights and statistics. In `oddl_lora` it is an `AdapterExpert`, and has no probes.
@@ -35,35 +35,10 @@ class FrozenExpert(NamedTuple, Generic[PartState]):
     probe_outputs: Array
     rule: PartState
 
-    @property
-    def params(self) -> dict[str, Any]:
-        """The expert's trained parameters, by network."""
-        return self.expert.params
-
-    @property
-    def collections(self) -> Collections:
-        """The expert's other Flax collections, by network."""
-        return self.expert.collections
-
-    @property
-    def moments(self) -> Moments | None:
-        """The statistics by which the expert standardises vectors, or None for images."""
-        return self.expert.moments
-
-    @property
-    def known(self) -> Array:
-        """(C,) bool, the classes that the expert's weights have seen."""
-        return self.expert.known
-
-    @property
-    def class_rows(self) -> Array:
-        """(C,) the number of rows of each class that the expert observed."""
-        return self.expert.class_rows
-
-    @property
-    def rows(self) -> Array:
-        """The number of rows that the expert observed, as a scalar array."""
-        return self.expert.rows
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # copying and tracing look for special methods, and must not find the expert's
+            raise AttributeError(name)
+        return getattr(self.expert, name)
 
 
 class Comparison(NamedTuple):
