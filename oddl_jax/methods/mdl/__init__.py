@@ -1,22 +1,11 @@
 """Incremental learning by minimum description length (Murena et al. 2017): two algorithms, over two families."""
 
+import functools
+
 from oddl_jax.settings.registry import register_method
 
 _SHARED = ("mdl.family", "mdl.prototypes", "mdl.association", "mdl.window", "mdl.capacity")
+_register = functools.partial(register_method, factory=f"{__name__}.learner:build", labels=True, drift=True)
 
-register_method(
-    "mdl_passive",
-    f"{__name__}.learner:build",
-    about="MDL, continuous adaptation",
-    labels=True,
-    drift=True,
-    uses=_SHARED,
-)
-register_method(
-    "mdl_active",
-    f"{__name__}.learner:build",
-    about="MDL, ordered memory of models",
-    labels=True,
-    drift=True,
-    uses=(*_SHARED, "mdl.threshold", "mdl.patience"),
-)
+_register("mdl_passive", about="MDL, continuous adaptation", uses=_SHARED)
+_register("mdl_active", about="MDL, ordered memory of models", uses=(*_SHARED, "mdl.threshold", "mdl.patience"))

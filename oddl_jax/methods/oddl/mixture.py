@@ -85,6 +85,7 @@ class Mixture(abc.ABC):
         self._freeze = jit(self.frozen)
         self._review = jit_gathered(self.review)
         self._initialise = jit_gathered(self._new_expert)
+        self._redundant = jit_gathered(self.redundant)
 
     @abc.abstractmethod
     def start(self, key: Array) -> dict[str, Any]:
@@ -114,7 +115,7 @@ class Mixture(abc.ABC):
 
     @abc.abstractmethod
     def redundant(self, stacked: Stack[FrozenExpert]) -> Array:
-        """The expert to discard when there are too many."""
+        """The expert to discard when there are too many, under `jit`."""
 
     def context(self, live: MixtureState, stacked: Stack[FrozenExpert], purpose: Purpose) -> ReviewContext:
         recent = live.recent or live.memory.rows
@@ -209,7 +210,7 @@ class Mixture(abc.ABC):
             expert, rule = self._initialise(live, stacked)
             notes = {"event": "expansion"}
             if 0 < self.max_experts <= len(frozen):
-                discarded = int(self.redundant(stack(frozen)))
+                discarded = int(self._redundant(stack(frozen)))
                 frozen = frozen[:discarded] + frozen[discarded + 1 :]
                 notes["discarded"] = discarded
         live = self.restart(live._replace(origin=jnp.int32(resumed), rule=rule), expert)

@@ -14,7 +14,6 @@ from oddl_jax.experts.model import Expert, ExpertModel
 from oddl_jax.experts.scoring import Experts
 from oddl_jax.kernels import trees
 from oddl_jax.kernels.compiling import jit
-from oddl_jax.kernels.devices import jit_gathered
 from oddl_jax.kernels.discrepancy import most_redundant
 from oddl_jax.kernels.stacks import Stack, map_stack, padded_size
 from oddl_jax.methods.oddl import comparison
@@ -51,7 +50,6 @@ class ReplayMixture(Mixture):
         self.compares = parts.rule.compares or parts.policy.compares
         self._restart = jit(self._restarted)
         self._release = jit(self._released)
-        self._redundant = jit_gathered(self._most_redundant)
 
     def as_learner(self) -> Learner:
         return super().as_learner()._replace(experts=Experts(self.model, self.members, self._evidence))
@@ -109,7 +107,13 @@ class ReplayMixture(Mixture):
         return self._restart(live, expert)
 
     def redundant(self, stacked: Stack[FrozenExpert]) -> Array:
-        return self._redundant(stacked)
+        def costs(coder: FrozenExpert) -> Array:
+            def on_probes(source: FrozenExpert) -> Array:
+                return self.model.code_length(coder, source.probes, source.probe_outputs).mean()
+
+            return jax.lax.map(on_probes, stacked.items)
+
+        return most_redundant(map_stack(costs, stacked), stacked.valid)
 
     def _evidence(self, state: State[MixtureState]) -> list[Batch]:
         is_real = jnp.ones(self.settings.probes, bool)
@@ -131,12 +135,3 @@ class ReplayMixture(Mixture):
         return trees.copy(
             self._released(live._replace(trainee=trainee, memory=memory, policy=self.policy.init(memory)))
         )
-
-    def _most_redundant(self, stacked: Stack[FrozenExpert]) -> Array:
-        def costs(coder: FrozenExpert) -> Array:
-            def on_probes(source: FrozenExpert) -> Array:
-                return self.model.code_length(coder, source.probes, source.probe_outputs).mean()
-
-            return jax.lax.map(on_probes, stacked.items)
-
-        return most_redundant(map_stack(costs, stacked), stacked.valid)

@@ -41,27 +41,17 @@ class Summary(NamedTuple):
     fit: Array  # (4,): rows, VAE bits, their squares, errors
 
 
-class FitStatistics(NamedTuple):
-    bits: Array
-    squared_bits: Array
-    error_rate: Array
-
-    @property
-    def bits_variance(self) -> Array:
-        return self.squared_bits - self.bits**2
-
-
 class RuleState(NamedTuple):
     profile: Summary  # of the rows that the expert has accepted
     window: Summary
     suspicious: Array
 
 
-def fit_statistics(summary: Summary) -> FitStatistics:
-    """Means per row."""
+def _fit_means(summary: Summary) -> tuple[Array, Array, Array]:
+    """Per row: the VAE's bits, their square, and the errors."""
     rows, bits, squared_bits, errors = summary.fit
     rows = jnp.maximum(rows, 1)
-    return FitStatistics(bits / rows, squared_bits / rows, errors / rows)
+    return bits / rows, squared_bits / rows, errors / rows
 
 
 def sketch_savings(profile: Summary, window: Summary) -> Array:
@@ -96,17 +86,17 @@ def label_savings(profile: Summary, window: Summary) -> Array:
 
 def fit_savings(profile: Summary, window: Summary) -> Array:
     """Bits saved by encoding a rise in the VAE's code length, or in the error rate: (2,)."""
-    usual = fit_statistics(profile)
-    recent = fit_statistics(window)
+    usual_bits, usual_square, usual_errors = _fit_means(profile)
+    recent_bits, recent_square, recent_errors = _fit_means(window)
     rows = jnp.maximum(window.rows, 1)
 
-    variance = jnp.maximum(usual.bits_variance, recent.bits_variance)
+    variance = jnp.maximum(usual_square - usual_bits**2, recent_square - recent_bits**2)
     # A constant code length must not make every rise significant.
-    variance = jnp.maximum(variance, 1 + 1e-5 * usual.squared_bits)
-    length_rise_nats = 0.5 * rows * jnp.maximum(recent.bits - usual.bits, 0) ** 2 / variance
+    variance = jnp.maximum(variance, 1 + 1e-5 * usual_square)
+    length_rise_nats = 0.5 * rows * jnp.maximum(recent_bits - usual_bits, 0) ** 2 / variance
 
-    expected = jnp.clip(usual.error_rate, 0.02, 0.98)
-    observed = jnp.maximum(recent.error_rate, expected)
+    expected = jnp.clip(usual_errors, 0.02, 0.98)
+    observed = jnp.maximum(recent_errors, expected)
     error_rise_nats = rows * (rel_entr(observed, expected) + rel_entr(1 - observed, 1 - expected))
     return jnp.stack([length_rise_nats, error_rise_nats]) / math.log(2) - 0.5 * jnp.log2(rows)
 
