@@ -6,7 +6,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from oddl_jax.networks.convolution import Conv3x3
-from oddl_jax.networks.heads import dense
+from oddl_jax.networks.heads import dense, two_layers
 
 
 class Mlp(nn.Module):
@@ -24,10 +24,7 @@ class Mlp(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        x = x.reshape(len(x), -1)
-        for _ in range(2):
-            x = nn.relu(dense(self.width, dtype=self.dtype)(x))
-        return x
+        return two_layers(x.reshape(len(x), -1), self.width, nn.relu, self.dtype)
 
 
 class ExampleNorm(nn.Module):

@@ -90,29 +90,14 @@ def _kernel_gradient(x: Array, upstream: Array) -> Array:
     return total.reshape(3, inputs, 3, -1).swapaxes(1, 2).astype(x.dtype)
 
 
-@jax.custom_vjp
-def _unstrided(x: Array, kernel: Array) -> Array:
-    return _convolve(x, kernel)
-
-
-def _unstrided_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
-    x, kernel = inputs
+def _unstrided_gradients(x: Array, kernel: Array, upstream: Array) -> tuple[Array, Array]:
     # The barrier stops XLA from folding the flip back into a slow layout.
     flipped = lax.optimization_barrier(kernel[::-1, ::-1].swapaxes(2, 3))
     return _convolve(upstream, flipped), _kernel_gradient(x, upstream)
 
 
-_unstrided.defvjp(lambda x, kernel: (_convolve(x, kernel), (x, kernel)), _unstrided_gradients)
-
-
-@jax.custom_vjp
-def _halving(x: Array, kernel: Array) -> Array:
-    return _convolve(x, kernel, 2)
-
-
-def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
+def _halving_gradients(x: Array, kernel: Array, upstream: Array) -> tuple[Array, Array]:
     """Each 2×2 cell of x feeds 2×2 outputs, so its gradient is a 2×2 convolution with four times the channels."""
-    x, kernel = inputs
     rows, height, width, outputs = upstream.shape
     cells = jnp.pad(kernel, ((1, 0), (1, 0), (0, 0), (0, 0))).reshape(2, 2, 2, 2, -1, outputs)[::-1, :, ::-1]
     cells = cells.transpose(0, 2, 5, 1, 3, 4).reshape(4 * outputs, -1)
@@ -123,14 +108,19 @@ def _halving_gradients(inputs: tuple[Array, Array], upstream: Array) -> tuple[Ar
     return spread[:, : x.shape[1], : x.shape[2]], kernel_gradient.reshape(kernel.shape)
 
 
-_halving.defvjp(lambda x, kernel: (_convolve(x, kernel, 2), (x, kernel)), _halving_gradients)
+def _gradients(stride: int, inputs: tuple[Array, Array], upstream: Array) -> tuple[Array, Array]:
+    return _unstrided_gradients(*inputs, upstream) if stride == 1 else _halving_gradients(*inputs, upstream)
+
+
+_with_own_gradients = jax.custom_vjp(_convolve, nondiff_argnums=(2,))
+_with_own_gradients.defvjp(lambda x, kernel, stride: (_convolve(x, kernel, stride), (x, kernel)), _gradients)
 
 
 def loop_safe_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
     """x (N, H, W, I), kernel (3, 3, I, O) -> (N, ceil(H / stride), ceil(W / stride), O); stride 1 or 2."""
     if min(x.shape[1:3]) <= 2 * stride:
         return _as_one_product(x, kernel, stride)
-    return _unstrided(x, kernel) if stride == 1 else _halving(x, kernel)
+    return _with_own_gradients(x, kernel, stride)
 
 
 class Conv3x3(nn.Module):

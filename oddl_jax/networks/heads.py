@@ -1,15 +1,24 @@
-"""The linear layer that the library puts on a backbone."""
+"""Dense layers, and the linear one that the library puts on a backbone."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from oddl_jax.errors import OddlError
 
 # A uniform draw compiles in a fraction of the time of Flax's default, a truncated normal of the same variance.
 dense = functools.partial(nn.Dense, kernel_init=nn.initializers.lecun_uniform())
+
+
+def two_layers(x: Array, width: int, activation: Callable[[Array], Array], dtype: DTypeLike | None = None) -> Array:
+    """Two dense layers, which belong to the compact module that calls this."""
+    for _ in range(2):
+        x = activation(dense(width, dtype=dtype)(x))
+    return x
 
 
 class WithHead(nn.Module):

@@ -6,7 +6,7 @@ import flax.linen as nn
 from jax import Array
 
 from oddl_jax.networks.convolution import Conv3x3
-from oddl_jax.networks.heads import dense
+from oddl_jax.networks.heads import dense, two_layers
 
 
 class DenseEncoder(nn.Module):
@@ -23,10 +23,7 @@ class DenseEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, train: bool) -> Array:
-        x = x.reshape(len(x), -1)
-        for _ in range(2):
-            x = nn.silu(dense(self.width)(x))
-        return x
+        return two_layers(x.reshape(len(x), -1), self.width, nn.silu)
 
 
 class DenseDecoder(nn.Module):
@@ -44,9 +41,8 @@ class DenseDecoder(nn.Module):
 
     @nn.compact
     def __call__(self, z: Array, train: bool) -> Array:
-        for _ in range(2):
-            z = nn.silu(dense(self.width)(z))
-        return dense(self.outputs)(z)
+        hidden = two_layers(z, self.width, nn.silu)
+        return dense(self.outputs)(hidden)
 
 
 class ConvEncoder(nn.Module):
