@@ -10,44 +10,42 @@ _TASKS = "classes_per_task visits shuffle_classes renumber_classes imbalance per
 _TABLE = "target domain ignore numeric text dates date_order header quotes encoding sheet decimal"
 _SCORING = "test_path run.evaluations run.evaluation_rows run.auc_every run.diagnostics"
 _NOT_A_TABLE = "on data that is not a table"
-# Whether it holds, the keys that then have no effect, and why. The first rule that names a key gives the reason.
-Rule = tuple[bool, list[str], str]
+# Whether it holds, the settings that then have no effect, and why. The first rule that names a key gives the reason.
+# Names are separated by spaces. Each is a key, a key of `stream` without its section, or a section that methods share.
+Rule = tuple[bool, str, str]
 
 
 def warn_of_ineffective_settings(config: Config, spec: Spec, learner: Learner, *, is_table: bool) -> None:
-    rules = _by_method(config, spec, learner) + _by_stream(config, spec, is_table)
     for key in sorted(config.changed):
-        if reasons := [reason for holds, keys, reason in rules if holds and key in keys]:
+        section = key.partition(".")[0]
+        names = {key, section if section in SHARED_SETTINGS else key.removeprefix("stream.")}
+        rules = _by_method(key, config, spec, learner) + _by_stream(config, spec, is_table)
+        if reasons := [reason for holds, listed, reason in rules if holds and names & set(listed.split())]:
             warn(f"{key} has no effect {reasons[0]}")
 
 
-def _by_method(config: Config, spec: Spec, learner: Learner) -> list[Rule]:
+def _by_method(key: str, config: Config, spec: Spec, learner: Learner) -> list[Rule]:
     method = METHODS[config.method]
     on_method = f"on the method {config.method}"
-    shared = [key for key in config.changed if key.partition(".")[0] in SHARED_SETTINGS]
     keeps_its_rule = bool(method.uses) and not method.reads(CLASS_WEIGHT)
-    rules = [
-        (True, [key for key, _ in config.own_values if key.rpartition(".")[0] != config.method], on_method),
-        (keeps_its_rule, [CLASS_WEIGHT], f"{on_method}, which keeps the rule of its paper"),
-        (not method.reads(WORDS), [WORDS], on_method),
-        (not spec.num_classes, [CLASS_WEIGHT], "without classes"),
-        (True, [key for key in shared if not method.reads(key)], on_method),
+    return [
+        (key in dict(config.own_values) and key.rpartition(".")[0] != config.method, key, on_method),
+        (keeps_its_rule, CLASS_WEIGHT, f"{on_method}, which keeps the rule of its paper"),
+        (not spec.num_classes, CLASS_WEIGHT, "without classes"),
+        (not method.reads(key), " ".join([WORDS, *SHARED_SETTINGS]), on_method),
+        # A user's factory may give a shared setting a meaning of its own.
+        *((method.built_in, names, reason) for names, reason in learner.unused),
     ]
-    for names, reason in learner.unused:
-        keys = [key for key in config.changed if {key, key.partition(".")[0]} & set(names.split())]
-        rules.append((method.built_in, keys, reason))  # a user's factory may give a shared setting a meaning of its own
-    return rules
 
 
 def _by_stream(config: Config, spec: Spec, is_table: bool) -> list[Rule]:
-    """A name without a section is one of `stream`."""
     stream = config.stream
     order = stream.order
     in_this_order = f"when stream.order is {order}"
     trained_kind = spec.encoder and spec.encoder.kind
     is_drift = stream.is_prequential
     has_drawn_order = stream.groups_classes and stream.has_class_order_seed
-    rules = [
+    return [
         (order in ("file", "drift"), _TASKS, in_this_order),
         (is_drift, _SCORING, "on a drift stream, where every row is scored"),
         (not is_drift, "label_delay", "unless the stream is scored test-then-train, as with --config=drift"),
@@ -66,8 +64,4 @@ def _by_stream(config: Config, spec: Spec, is_table: bool) -> list[Rule]:
         (not is_table and stream.categorical not in ("y", "y_train"), "categorical", _NOT_A_TABLE),  # an array's labels
         (not spec.is_image, "image_size gate.mirror expert.augment expert.mirror", "on rows that are not images"),
         (spec.is_labelled, "run.likelihood_samples", "on a stream with labels, which is scored by accuracy"),
-    ]
-    return [
-        (holds, [name if "." in name else f"stream.{name}" for name in names.split()], reason)
-        for holds, names, reason in rules
     ]
