@@ -168,8 +168,7 @@ class Checkpoints:
         trainer = forks.deferred(lambda: self._restore_trainer(config, spec, preprocessor, snapshot))
         origins = Origins.from_array(snapshot.changing["origins"])
         target = target_of(preprocessor.schema, has_classes=spec.num_classes > 0)
-        weighting = Weighting(**manifest.get("weighting", {}))
-        return Model(config, preprocessor, target, origins, trainer, monitor, weighting)
+        return Model(config, preprocessor, target, origins, trainer, monitor, Weighting(**manifest["weighting"]))
 
     def _restore_trainer(self, config: Config, spec: Spec, preprocessor: Preprocessor, snapshot: Snapshot) -> Trainer:
         """On whatever devices there are now."""

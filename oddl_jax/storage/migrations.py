@@ -127,21 +127,15 @@ def upgrade_record(record: Record) -> Record:
     return _upgraded({"inherited": []} | record, record["format_version"], _record_to_2, _record_to_3, _record_to_4)
 
 
-def _manifest_to_2(manifest: Record) -> Record:
-    return {"pretrained": [], "regression": False} | manifest
-
-
-def _manifest_to_3(manifest: Record) -> Record:
-    extra = dict(manifest["extra"])
-    if row := extra.pop("experts_stopped_at", 0):
-        extra["milestones"] = {"experts_stopped_at": row}
-    return {"added": 0, "alerts": []} | manifest | {"extra": extra}
-
-
 def upgrade_manifest(manifest: Record) -> Record:
-    if record := manifest["extra"].get("record"):
-        manifest = manifest | {"extra": manifest["extra"] | {"record": upgrade_record(record)}}
-    return _upgraded(manifest, manifest["format_version"], _manifest_to_2, _manifest_to_3)
+    """What it lacks shows what to add, whatever its version."""
+    extra = dict(manifest["extra"])
+    if record := extra.get("record"):
+        extra["record"] = upgrade_record(record)
+    if row := extra.pop("experts_stopped_at", 0):  # before format 3
+        extra["milestones"] = {"experts_stopped_at": row}
+    later_entries = {"pretrained": [], "regression": False, "added": 0, "alerts": [], "weighting": {}}
+    return later_entries | manifest | {"extra": extra}
 
 
 def _renamed(arrays: Arrays, renames: dict[str, str]) -> Arrays:
