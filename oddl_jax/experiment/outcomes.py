@@ -16,6 +16,7 @@ from oddl_jax.settings.config import Config
 from oddl_jax.storage.logs import Logs
 
 Chunks = Iterator[tuple[np.ndarray, np.ndarray]]
+PlacedChunks = Iterator[tuple[int, np.ndarray, np.ndarray]]  # each with the number of its first row in the log
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,11 +37,9 @@ class Outcomes:
         """Each chunk, and its (N, C) probabilities, which are NaN where the log has none."""
         decision = self._decision
         recent = RecentProbabilities()
-        start = 0
-        for whole, all_probabilities in self._without_first_guesses() if self.begins_blind else self._logged():
+        for start, whole, all_probabilities in self._without_first_guesses() if self.begins_blind else self._logged():
             own = slice(max(self.carried - start, 0), None)
             chunk, probabilities = whole[own], all_probabilities[own]
-            start += len(whole)
             if decision.has_limit:
                 is_predicted = has_label(chunk[:, 1]) & ~np.isnan(probabilities[:, 0])
                 chunk[is_predicted, 1] = decision.classes(probabilities[is_predicted], recent)
@@ -67,31 +66,29 @@ class Outcomes:
     def _decision(self) -> Decision:
         return Decision.of(self.config.decision, self.labels, may_come_later=True)
 
-    def _logged(self) -> Chunks:
+    def _logged(self) -> PlacedChunks:
         classes = len(self.labels)
         start = 0
         for chunk in self.logs.outcomes():
-            yield chunk, self.logs.probabilities(start, len(chunk), classes)
+            yield start, chunk, self.logs.probabilities(start, len(chunk), classes)
             start += len(chunk)
         if last := self.last:
             chunk = np.column_stack([last.labels, np.asarray(last.predictions)])
             unknown = np.full((last.rows, classes), np.nan, np.float32)
-            yield chunk, unknown if last.probabilities is None else for_labels(last.probabilities, classes)
+            yield start, chunk, unknown if last.probabilities is None else for_labels(last.probabilities, classes)
 
-    def _without_first_guesses(self) -> Chunks:
+    def _without_first_guesses(self) -> PlacedChunks:
         """Those would leak later labels.
 
         Class 0 is whatever label comes first, and the origin of a number is chosen from the first numbers.
         """
         stream = self.config.stream
         blind_rows = None
-        start = 0
-        for chunk, probabilities in self._logged():
+        for start, chunk, probabilities in self._logged():
             if blind_rows is None and has_label(chunk[:, 0]).any():
                 arrival = start + int(has_label(chunk[:, 0]).argmax()) + stream.label_delay
                 blind_rows = (arrival // stream.batch_size + 1) * stream.batch_size
             blind = slice(None if blind_rows is None else max(blind_rows - start, 0))
             chunk[blind, 1:] = -1 if self.labels else np.nan
             probabilities[blind] *= 0  # NaN stays
-            yield chunk, probabilities
-            start += len(chunk)
+            yield start, chunk, probabilities

@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Position:
 
     first_row: int = 0  # rows that the model had been given by earlier files
     carried: int = 0  # of those, the ones still short of a batch
-    evaluated: int = 0  # the offset of the last evaluation
+    evaluated: int = 0  # no evaluation is due up to this offset
     complete: bool = False
     seconds: float = 0.0
     logs: dict[str, int] = dataclasses.field(default_factory=dict)  # their sizes
@@ -143,7 +142,7 @@ class Run:
             from oddl_jax.evaluation.diagnostics import diagnose
 
             values |= diagnose(predictor, stream, self.offset)
-        self._record_evaluation("evaluation", values)
+        self.journal.record("evaluation", self.trainer.samples_seen, values)
 
     def _steps_by_chunk(self, points: list[int], workers: Workers | None) -> Iterator[Iterator[Progress]]:
         """The learning of each chunk of the stream. One ends at each of the `points`."""
@@ -190,27 +189,21 @@ class Run:
             assert test is not None
             classes = self._classes_seen_with(self.trainer.waiting.y)
             values = anytime.score_classes_seen(self.model.predictor, test, self.config.run.evaluation_rows, classes)
-            self._record_evaluation("anytime", values)
+            self.journal.record("anytime", self.trainer.samples_seen, values)
         if self.offset in points:
             self.evaluate()
-
-    def _record_evaluation(self, kind: str, values: dict[str, Any]) -> None:
-        self.journal.record(kind, self.trainer.samples_seen, values)
         self.position.evaluated = self.offset
 
     def _save_or_stop(self, is_event: bool, signals: list[int]) -> None:
         is_overdue = time.monotonic() - self._last_save >= self.config.run.checkpoint_seconds
         if not processes.anyone(is_event or is_overdue or bool(signals)):
             return
-        self._save()
-        if processes.anyone(bool(signals)):
-            self.folder.checkpoints.wait()
-            number = signals[0] if signals else signal.SIGTERM
-            raise Stopped(number, f"stopped and saved at row {self.offset:,}. The same command resumes")
-
-    def _save(self) -> None:
         self._last_save = time.monotonic()
         self.position.complete = self.offset == self.stream.length
         self.position.seconds = self.seconds
         self.position.logs = self.logs.sizes()
         self.folder.checkpoints.save(self.model, dataclasses.asdict(self.position), logs=self.logs.paths())
+        if processes.anyone(bool(signals)):
+            self.folder.checkpoints.wait()
+            number = signals[0] if signals else signal.SIGTERM
+            raise Stopped(number, f"stopped and saved at row {self.offset:,}. The same command resumes")

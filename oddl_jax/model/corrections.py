@@ -55,8 +55,8 @@ def class_numbers(labels: list[Any], named: Iterable[Any]) -> list[int]:
     return numbers
 
 
-def rename(trainer: Trainer, labels: list[Any], names: Mapping[Any, Any]) -> Corrected:
-    new_names = dict(zip(class_numbers(labels, names), names.values(), strict=True))
+def rename(trainer: Trainer, labels: list[Any], new_names: Mapping[int, Any]) -> Corrected:
+    """`new_names` are by class number."""
     renamed = [new_names.get(number, label) for number, label in enumerate(labels)]
     if len({isinstance(label, str) for label in renamed}) > 1:
         raise OddlError("the labels must be all text or all whole numbers. To change their kind, rename every one")

@@ -106,12 +106,11 @@ class Model(Pipeline):
         """
         if not isinstance(names, Mapping):
             raise OddlError(f"rename_labels takes a dict from old labels to new ones, not {type(names).__name__}")
-        renamed = self.corrected(*corrections.rename(self.trainer, self.labels, names))
+        new_names = dict(zip(corrections.class_numbers(self.labels, names), names.values(), strict=True))
+        renamed = self.corrected(*corrections.rename(self.trainer, self.labels, new_names))
         positive = class_named(self.config.decision.positive, self.labels)
-        numbers = corrections.class_numbers(self.labels, names)
-        if positive in numbers:
-            new_name = list(names.values())[list(numbers).index(positive)]
-            renamed.config = self.config.override({"decision.positive": str(new_name)})
+        if positive in new_names:
+            renamed.config = self.config.override({"decision.positive": str(new_names[positive])})
         return renamed
 
     def drop_labels(self, labels: Iterable[Any]) -> Self:

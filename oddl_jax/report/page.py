@@ -148,28 +148,22 @@ def write_report(workdir: PathLike) -> Path:
     records = logs.records()
     is_drift = config.stream.is_prequential
 
-    legend = Legend()
-    experts = []
-    changes = []
-    origin = 0.0
+    model = None
     position: dict[str, Any] = {}
     if folder.checkpoints.manifests() and is_drift and config.method not in METHODS:
         position = folder.checkpoints.read_manifest()["extra"]  # its logs can be drawn without its code
     elif folder.checkpoints.manifests():
         model, position = folder.restore(warn_if_unfinished=False)
-        legend = model.trainer.learner.legend
-        experts = _experts(model) if model.trainer.learner.experts else []
-        changes = changes_of(model, position.get("first_row", 0))
-        origin = model.origins.target_shift
+    legend = model.trainer.learner.legend if model else Legend()
 
     is_finished = position.get("complete") and (folder.path / layout.RESULTS).exists()
     results = layout.read_json(folder.path, layout.RESULTS) if is_finished else {}
-    changes = results.get("changes", changes)
     first_row = position.get("first_row", 0) if is_drift else 0
+    changes = results.get("changes", changes_of(model, first_row) if model else [])
     if is_drift:
         begins_blind = bool(schema.labels) and not folder.read_record()["data"].get("continues")
         outcomes = Outcomes(logs, config, schema.labels, begins_blind)
-        figures = _drift_plots(outcomes, legend, first_row, changes, origin)
+        figures = _drift_plots(outcomes, legend, first_row, changes, model.origins.target_shift if model else 0.0)
         positive = results if "over_time" in results else outcomes.positive_metrics()
     else:
         figures = _stream_plots(records, legend)
@@ -186,7 +180,7 @@ def write_report(workdir: PathLike) -> Path:
         logged=records[-1]["samples"] if records else 0,
         matrix=_accuracy_by_group(logs.accuracy_records(config.stream.order), schema),
         classes=_class_table(results),
-        experts=experts,
+        experts=_experts(model) if model and model.trainer.learner.experts else [],
         changes=changes,
     )
     write_text(folder.path / layout.REPORT, page)
