@@ -159,7 +159,7 @@ _THROUGH_ADAPTERS = _DOMAINS | {
     "expert.average": 0.98,
     "expert.minibatch": 20,
 }
-_ADAPTER_BASELINES = {
+_ADAPTER_BASELINES: dict[str, dict] = {
     "replay": _THROUGH_ADAPTERS,
     "er_ace": _THROUGH_ADAPTERS,
     "single_lora": _DOMAINS,
@@ -182,6 +182,10 @@ ADAPTER_TUNING = {
 _THREE_SETS = QUIET | _DINO | {"stream.dataset": "three_image_sets", "stream.classes_per_task": 10}
 TEXT_DOMAINS = {
     "`oddl_lora`": setup("custom", "oddl_lora", _DOMAINS),
+    "`oddl_lora`, without n-grams": setup("custom", "oddl_lora", _DOMAINS | {"stream.words": False}),
+    "`oddl_lora`, without n-grams or a memory": setup(
+        "custom", "oddl_lora", _DOMAINS | {"stream.words": False, "memory": 1, "adapter.withheld": 1}
+    ),
     "`oddl_plus`, on frozen features and n-grams": setup("custom", "oddl_plus", _DOMAINS),
     "`single_lora`": setup("custom", "single_lora", _DOMAINS),
     "`single_lora`, with a tenth of the step size": setup(
@@ -195,6 +199,19 @@ TEXT_DOMAINS = {
     "One adapter on the shuffled stream": setup(
         "custom", "oddl_lora", _DOMAINS | {"stream.order": "shuffled", "mixture.max_experts": 1}
     ),
+}
+_TINY_SAMPLES = {"memory": 50, "adapter.withheld": 50}  # 300 rows, with those that wait for an adapter
+_EIGHT = {"stream.dataset": "eight_domains"}
+_CONTRADICTING = {"stream.dataset": "contradicting_domains"}
+# By stream: the changes to `oddl_lora`, and those to `er_ace`.
+_HARDER: dict[str, tuple[dict, dict]] = {
+    "Eight domains": (_EIGHT, _EIGHT),
+    "Eight domains, 300 rows kept": (_EIGHT | _TINY_SAMPLES, _EIGHT | {"memory": 300}),
+    "Three contradicting domains": (_CONTRADICTING, _CONTRADICTING),
+}
+HARDER_DOMAINS = {
+    name: (setup("custom", "oddl_lora", _DOMAINS | ours), setup("custom", "er_ace", _THROUGH_ADAPTERS | theirs))
+    for name, (ours, theirs) in _HARDER.items()
 }
 ADAPTED = {
     "Four text domains": TEXT_DOMAINS["`oddl_lora`"],
@@ -249,6 +266,7 @@ SUITES: dict[str, list[Setup]] = {
     "plus": PLUS + PLUS_DENSITY,
     "pretrained": PRETRAINED,
     "adapters": list(dict.fromkeys([*TEXT_DOMAINS.values(), *ADAPTED.values()])),
+    "harder_domains": [run for pair in HARDER_DOMAINS.values() for run in pair],
     "adapter_tuning": [run for runs in ADAPTER_TUNING.values() for run in runs.values()],
     "mdl_table1": [setup(*pair, {"stream.batch_size": size}) for pair in MDL_TABLE1 for size in BATCH_SIZES]
     + THREE_ATTRIBUTES,

@@ -21,7 +21,7 @@ from oddl_jax.encoders.language import FOR_ENGLISH
 ROUNDS = 3000
 MOST_LABELS = 7
 MOST_PREDICTIONS = 50
-WARM_UP_ROUNDS = 600  # by then the code for a small model has been replaced by optimised code
+WARM_UP_ROUNDS = 750  # by then the code for a small model has been replaced by optimised code
 _COMPILATION = "/jax/core/compile/backend_compile_duration"
 _compilations: list[str] = []
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: _compilations.append(event))

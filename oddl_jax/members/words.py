@@ -112,7 +112,10 @@ class _Words:
 
     def solve(self, state: Counts, sample: WeightedRows) -> WordSolution:
         is_current = int(state.classes) == self.spec.num_classes
-        return self._solution(state if is_current else self._counts(self._table(state), state.totals))
+        state = state if is_current else self._counts(self._table(state), state.totals)
+        unused = np.full(RECENT_BUCKETS, BUCKETS, np.int32)
+        zeros = np.zeros((RECENT_BUCKETS, self.spec.num_classes), np.float32)
+        return WordSolution(state.cells, state.totals, *jax.device_put((unused, zeros)))
 
     def scores(self, solution: WordSolution, x: Array) -> Array:
         def of_row(ngrams: words.Ngrams) -> Array:
@@ -141,17 +144,12 @@ class _Words:
         counts[np.searchsorted(recent, old_buckets[:used])] = old_counts[:used]
         np.add.at(counts, (np.searchsorted(recent, buckets), y), weights)
         totals += np.asarray(solution.totals)
-        if len(recent) > RECENT_BUCKETS:
-            table = np.array(solution.table).reshape(self.shape)
-            table[recent] += counts
-            return self._solution(self._counts(table, totals))
+        table = solution.table
+        while len(recent) > RECENT_BUCKETS:
+            table = _added(table, recent[:RECENT_BUCKETS], counts[:RECENT_BUCKETS])
+            recent, counts = recent[RECENT_BUCKETS:], counts[RECENT_BUCKETS:]
         recent = np.pad(recent, (0, RECENT_BUCKETS - len(recent)), constant_values=BUCKETS)
-        return WordSolution(solution.table, *jax.device_put((totals, recent, padded(counts, RECENT_BUCKETS))))
-
-    def _solution(self, state: Counts) -> WordSolution:
-        unused = np.full(RECENT_BUCKETS, BUCKETS, np.int32)
-        zeros = np.zeros((RECENT_BUCKETS, self.spec.num_classes), np.float32)
-        return WordSolution(state.cells, state.totals, *jax.device_put((unused, zeros)))
+        return WordSolution(table, *jax.device_put((totals, recent, padded(counts, RECENT_BUCKETS))))
 
     def _looked_up(self, solution: WordSolution, ngrams: words.Ngrams) -> Array:
         """(K, C) the counts of one row's n-grams."""
@@ -185,6 +183,11 @@ class _Words:
 
     def _counts(self, table: np.ndarray, totals: Any) -> Counts:
         return jax.device_put(Counts(table.ravel(), np.int32(self.spec.num_classes), np.asarray(totals)))
+
+
+@jax.jit
+def _added(table: Array, buckets: Array, counts: Array) -> Array:
+    return table.reshape(-1, counts.shape[1]).at[buckets].add(counts).ravel()
 
 
 def _less(counts: Array, own: Array) -> Array:
