@@ -1,6 +1,7 @@
 """The code that only accelerators take, as far as a CPU can check it. Nothing here runs on one."""
 
 import functools
+import pkgutil
 
 import jax
 import jax.extend
@@ -11,15 +12,16 @@ from helpers import blobs, feed, small_config, start
 from tiny_bert import reviews, spec_of
 
 from experiments.low_precision import emulating
-from oddl_jax import load_encoder, parts
+from oddl_jax import DriftClassifier, load_encoder, parts
 from oddl_jax.core import loop
 from oddl_jax.encoders.trainable import TrainableEncoder
 from oddl_jax.experiment import accelerators
 from oddl_jax.experts.adapters import AdapterModel
 from oddl_jax.experts.stacked import log_densities
-from oddl_jax.kernels import densities, features, ridge
+from oddl_jax.kernels import densities, devices, features, ridge
 from oddl_jax.methods.oddl_plus import code_length_rule
 from oddl_jax.model.predictor import Predictor
+from oddl_jax.model.trainer import Trainer
 from oddl_jax.settings.registry import METHODS
 
 SPEC = parts.Spec((8, 8, 3), 4)
@@ -159,7 +161,7 @@ def test_the_kernels_give_what_the_cpu_paths_give(pretend):
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), outputs(), on_cpu)
 
 
-@pytest.mark.parametrize("method", ["oddl_plus", "mdl_active"])
+@pytest.mark.parametrize("method", ["oddl_plus", "oddl_s2"])
 @pytest.mark.long
 def test_an_accelerators_step_learns_what_the_cpus_does(method, pretend):
     x, y = blobs(rows=333)
@@ -170,6 +172,69 @@ def test_an_accelerators_step_learns_what_the_cpus_does(method, pretend):
     feed(elsewhere, x, y)
     assert elsewhere.expansions == on_cpu.expansions
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), elsewhere.state, on_cpu.state)
+
+
+def test_an_accelerator_takes_longer_chunks_and_learns_the_same(pretend):
+    images = np.random.default_rng(0).integers(0, 256, (800, 32, 32, 3), np.uint8)
+    config, spec = small_config("finetune"), parts.Spec(images.shape[1:], 4)
+
+    def chunks_and_state():
+        trainer = Trainer.start(config, spec)
+        return [progress.rows for progress in trainer.learn(images, np.arange(800) % 4)], trainer.state
+
+    on_cpu, expected = chunks_and_state()
+    pretend()
+    elsewhere, state = chunks_and_state()
+    assert (on_cpu, elsewhere) == ([340, 340, 120], [800])
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), state, expected)
+
+
+def test_an_accelerator_stacks_experts_without_the_host(pretend, monkeypatch):
+    experts = [{"weights": jnp.full((2, 3), number)} for number in (1.0, 2.0, 3.0)]
+    expected = parts.stack(experts)
+    pretend()
+    monkeypatch.delattr(np, "stack")
+    stacked = parts.stack(experts)
+    monkeypatch.undo()
+    jax.tree.map(np.testing.assert_array_equal, stacked, expected)
+
+
+def test_a_drift_method_stays_on_the_cpu(pretend, monkeypatch):
+    x, y = blobs(rows=60)
+
+    def answers():
+        model = DriftClassifier()
+        model.learn_many(x[:50], y[:50])
+        model.learn_one(dict(enumerate(x[50])), y[50])
+        return model.predict_proba_one(dict(enumerate(x[51]))), np.asarray(model.predict_proba_many(x[52:]))
+
+    def spying(function):
+        return lambda *arguments: were_on_accelerator.append(devices.on_accelerator()) or function(*arguments)
+
+    expected = answers()
+    pretend()
+    were_on_accelerator = []
+    for name in ("core.loop.advance", "model.row_stepper._call", "model.predictor.apply_in_chunks"):
+        monkeypatch.setattr(f"oddl_jax.{name}", spying(pkgutil.resolve_name(f"oddl_jax.{name}")))
+    np.testing.assert_equal(answers(), expected)
+    assert len(were_on_accelerator) >= 3 and not any(were_on_accelerator) and devices.on_accelerator()
+
+
+@pytest.mark.long
+def test_an_accelerators_blocks_train_the_same_adapter(bert, pretend):
+    encoder = TrainableEncoder(load_encoder(bert), 16)
+    x = encoder.encode(reviews(["film"], 90)[0]).features
+    rows = parts.Batch(x, np.arange(90, dtype=np.int32) % 2, np.arange(90) < 83)
+    settings = small_config("oddl_lora", **{"adapter.minibatch": 40}).adapter
+
+    def logits():
+        model = AdapterModel(settings, spec_of(encoder))
+        training, _ = model.train(model.start_training(model.init(KEY)), rows, None)
+        return model.logits(parts.stack([training.latest]).items, jnp.zeros(90, int), jnp.asarray(x))
+
+    expected = logits()
+    pretend()
+    np.testing.assert_allclose(logits(), expected, atol=1e-3 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(("precision", "error"), [("bfloat16", 2**-8), ("tf32", 2**-11)])

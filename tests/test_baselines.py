@@ -140,7 +140,7 @@ def test_a_run_trains_cn_dpms_provisional_expert_only_to_predict(monkeypatch, tm
 
     real_view = parts.Experts
     monkeypatch.setattr(parts, "Experts", counting_view)
-    monkeypatch.setattr("oddl_jax.model.trainer.CHUNK_ROWS", 10)
+    monkeypatch.setattr("oddl_jax.model.trainer.CPU_CHUNK", (10, 2**20))
     data = {"x_train": X[:340], "y_train": Y[:340], "x_test": X[:340], "y_test": Y[:340]}
     config = small_config("cn_dpm", name="counted", run__evaluations=0)
     found = oddl_jax.train(config, tmp_path, data=data, quiet=True)

@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.tree import DecisionTreeClassifier
 
 from oddl_jax.changes.evidence import BLOCK_ROWS, Sums, block_sums, savings
-from oddl_jax.kernels import decision_trees, devices
+from oddl_jax.kernels import decision_trees
 from oddl_jax.methods.mdl import letter_rules, probabilistic, prototypes
 from oddl_jax.methods.mdl.family import PRECISION, real_bits
 from oddl_jax.methods.mdl_mixture import class_members, members, neighbours, tree_fitting
@@ -98,9 +98,7 @@ def test_baselines_and_kappa_temporal():
     assert scores["confusion_matrix"] == [[4, 0], [2, 2]]
 
 
-@pytest.mark.parametrize("on_accelerator", [False, True])
-def test_with_many_classes_the_largest_change_of_each_bucket_is_made(on_accelerator, monkeypatch):
-    monkeypatch.setattr(devices, "on_accelerator", lambda: on_accelerator)
+def test_with_many_classes_the_largest_change_of_each_bucket_is_made():
     rng = np.random.default_rng(0)
     weights, changes, u = rng.normal(size=(2, 150, 3)), rng.normal(size=(2, 150)), rng.normal(size=3)
     expected = weights.copy()

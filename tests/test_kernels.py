@@ -3,13 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 from scipy import special, stats
 from sklearn.linear_model import Ridge
 
 from oddl_jax.kernels import discrepancy, likelihood, ridge, scaling, stacks
-from oddl_jax.kernels.adam import adam
 
 pytestmark = pytest.mark.core
 seeds = pytest.mark.parametrize("seed", range(3))
@@ -134,18 +132,3 @@ def test_vmap_and_loop_over_a_stack_agree(count):
 def test_apply_where_touches_only_the_needed_rows(seed):
     needed, x = np.random.default_rng(seed).random(23) < seed / 2, jnp.arange(23.0)
     np.testing.assert_array_equal(stacks.apply_where(needed, jnp.square, x, -x, 5), np.where(needed, x**2, -x))
-
-
-def test_adam_against_float64():
-    rng, optimizer, params = np.random.default_rng(0), adam(0.01), {"kernel": jnp.zeros((3, 4)), "bias": jnp.zeros(4)}
-    state, moments = optimizer.init(params), dict.fromkeys(params, (0.0, 0.0))
-    for step in range(1, 21):
-        # The last column is so small that epsilon matters.
-        gradients = {name: rng.normal(size=leaf.shape) * [9, 1, 1e-3, 1e-8] for name, leaf in params.items()}
-        changes, state = optimizer.update(jax.tree.map(jnp.array, gradients), state)
-        for name, gradient in gradients.items():
-            mean, square = 0.9 * moments[name][0] + 0.1 * gradient, 0.999 * moments[name][1] + 0.001 * gradient**2
-            moments[name] = mean, square
-            expected = -0.01 * mean / (1 - 0.9**step) / (np.sqrt(square / (1 - 0.999**step)) + 1e-8)
-            np.testing.assert_allclose(changes[name], expected, atol=1e-7)  # a hundred-thousandth of a step
-    assert jax.tree.structure(state) == jax.tree.structure(optax.adam(0.01).init(params))

@@ -34,14 +34,6 @@ def _warm(work: Work) -> Work:
     return work
 
 
-def adam(is_used: bool) -> Work:
-    import optax
-
-    if not is_used:
-        mock.patch("oddl_jax.experts.model.adam", optax.adam).start()
-    return _warm(lambda: oddl_jax.OnlineClassifier("replay").fit(*_images(8000)))
-
-
 def quick_compile(is_used: bool) -> Work:
     def work() -> None:
         with tempfile.TemporaryDirectory() as workdir:
@@ -97,7 +89,6 @@ def convolutions(is_used: bool) -> Work:
 
 
 SHORTCUTS: dict[str, tuple[Callable[[bool], Work], str, str]] = {
-    "adam": (adam, "Our Adam, in place of `optax.adam`", "`replay` on 8,000 images"),
     "quick_compile": (quick_compile, "`run.quick_compile`", "`split_digits`, with compiling"),
     "one_kernel": (one_kernel, "The drift step as one kernel", "`predict_one` and `learn_one` on 500 rows"),
     "row_stepper": (row_stepper, "A compiled step for single rows", "`predict_one` and `learn_one` on 500 rows"),

@@ -17,6 +17,8 @@ from oddl_jax.evaluation import anytime, rare_events, scoring
 from oddl_jax.experiment.outcomes import Outcomes
 from oddl_jax.experiment.run import Run
 from oddl_jax.files import replacing, write_json
+from oddl_jax.kernels import devices
+from oddl_jax.model.factory import device_for
 from oddl_jax.model.model import Model
 from oddl_jax.model.predictor import Predictor
 from oddl_jax.storage import layout
@@ -37,11 +39,15 @@ def write_results(run: Run) -> Results:
 
 
 def _description(run: Run, predictor: Predictor) -> Results:
+    with device_for(run.config):
+        available = jax.devices(None if devices.on_accelerator() else "cpu")
     description = {
         "config": run.config.name,
         "method": run.config.method,
         "seed": run.config.seed,
-        "device": jax.devices()[0].device_kind,
+        "device": available[0].device_kind,
+        "devices_used": devices.device_count(),
+        "devices_available": len(available),
         "samples_seen": run.trainer.samples_seen,
         "seconds": round(run.seconds, 1),
         "state_bytes": run.trainer.state_bytes,

@@ -16,10 +16,10 @@ from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.experts.networks import Collections, Networks
 from oddl_jax.kernels import likelihood, scaling
-from oddl_jax.kernels.adam import adam
 from oddl_jax.settings.config import ExpertSettings
 
 SCALING_ROWS = 1000
+ROOT_EPSILON = 1e-30  # too small to change a step of Adam, but the root of zero has no finite gradient
 UNKNOWN_CLASS_LOGIT = -1e4
 LEAST_LABEL_PROBABILITY = 1e-4
 SQUARED_ERROR_LOG_SCALE = -0.5 * math.log(2)  # makes a Gaussian's exponent the plain squared error
@@ -103,7 +103,8 @@ class ExpertModel:
         self.likelihood = settings.likelihood
         if self.likelihood == "auto":
             self.likelihood = "bernoulli" if spec.is_image and not spec.is_colour else "gaussian"
-        self.optimizer = optax.with_extra_args_support(optimizer or adam(settings.learning_rate))
+        optimizer = optimizer or optax.adam(settings.learning_rate, eps_root=ROOT_EPSILON)
+        self.optimizer = optax.with_extra_args_support(optimizer)
         self._modules: dict[str, Any] = {"backbone": backbone, "encoder": encoder, "decoder": decoder}
         self.has_own_networks = any(module is not None for module in self._modules.values())
         self._networks = Networks(settings, spec, classifier, vae, self._modules)

@@ -1,5 +1,6 @@
 """What depends on the kind and the number of devices."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,7 +20,16 @@ Result = TypeVar("Result")
 
 
 def on_accelerator() -> bool:
-    return jax.default_backend() != "cpu"
+    chosen = jax.default_device.value  # a device, a platform's name or None
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) != "cpu"
+
+
+def on_cpu(condition: bool) -> contextlib.AbstractContextManager:
+    """If the condition holds, work goes to the CPU, unless a mesh is in force or JAX_PLATFORMS leaves the CPU out."""
+    may_move = condition and on_accelerator() and device_count() == 1
+    if may_move and "cpu" in (jax.config.values["jax_platforms"] or "cpu"):
+        return jax.default_device(jax.local_devices(backend="cpu")[0])
+    return contextlib.nullcontext()
 
 
 def branch(condition: Array, when_true: Callable[[], Result], when_false: Callable[[], Result]) -> Result:

@@ -12,6 +12,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.kernels import devices, trees
 
 Item = TypeVar("Item")
+_stacked = jax.jit(jnp.stack)
 
 
 class Stack(NamedTuple, Generic[Item]):
@@ -60,9 +61,9 @@ def even_block(count: int, limit: int) -> int:
 
 
 def _stack_leaves(*leaves: Any) -> Array:
-    if trees.is_traced(leaves) or trees.is_key(leaves[0]):
-        return jnp.stack(leaves)
-    # On the host: compiling a concatenation for every leaf takes longer than all of a run's copying.
+    if devices.on_accelerator() or trees.is_traced(leaves) or trees.is_key(leaves[0]):
+        return _stacked(leaves)
+    # On a CPU, compiling a concatenation for every leaf takes longer than all of a run's copying.
     return jax.device_put(np.stack(leaves))
 
 

@@ -1,12 +1,14 @@
 """From a config to the learner of its method."""
 
 import functools
+from contextlib import AbstractContextManager
 
 from oddl_jax import forks
 from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels.compiling import keep_compiled_code
+from oddl_jax.kernels.devices import on_cpu
 from oddl_jax.kernels.trees import is_traced
 from oddl_jax.settings.config import Config
 from oddl_jax.settings.registry import Method, find_method
@@ -28,6 +30,11 @@ def make_learner(config: Config, spec: Spec) -> Learner:
     is_shared = method.built_in and not is_traced(config.flat())
     build = _call_built_in_factory if is_shared else _call_factory
     return build(method, config.override({"seed": 0}), spec)
+
+
+def device_for(config: Config) -> AbstractContextManager:
+    """Keeps a drift method on the CPU. Its steps are tiny, and it would wait for an accelerator at every row."""
+    return on_cpu(find_method(config.method).drift)
 
 
 def _call_factory(method: Method, config: Config, spec: Spec) -> Learner:

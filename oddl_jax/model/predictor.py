@@ -12,6 +12,7 @@ from oddl_jax.errors import OddlError
 from oddl_jax.experts.scoring import ExpertScorer
 from oddl_jax.kernels import compiling
 from oddl_jax.kernels.chunks import CHUNK, apply_in_chunks, size_for
+from oddl_jax.model.factory import device_for
 from oddl_jax.model.novelty import novelty_threshold, required_novelty
 from oddl_jax.model.trainer import Progress, Trainer
 
@@ -74,7 +75,7 @@ class Predictor:
             if updated is not None:
                 return learner, updated
         state = self._flushed[0].with_every_label().state
-        with compiling.quickly(self._trainer.compiles_quickly()):
+        with device_for(self._trainer.config), compiling.quickly(self._trainer.compiles_quickly()):
             return self.learner, self.learner.readout(state)
 
     @property
@@ -122,7 +123,7 @@ class Predictor:
         if learner.abilities.updating and self._trainer.spec.size >= WIDE_ROW:
             chunk = min(chunk, size_for(len(x)))
             is_quick = self._trainer.compiles_quickly(len(x))
-        with compiling.quickly(is_quick):
+        with device_for(config), compiling.quickly(is_quick):
             prediction = apply_in_chunks(learner.predict, readout, x, chunk)
         if not np.isfinite(prediction.outputs).all():
             raise OddlError(f"{config.method} gave a prediction that is NaN or infinite. Look for extreme values in X")

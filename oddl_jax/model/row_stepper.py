@@ -16,6 +16,7 @@ from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import devices, trees
+from oddl_jax.model.factory import device_for
 from oddl_jax.model.trainer import Trainer
 
 LARGEST_JOINED = 4096  # values in an array
@@ -130,7 +131,8 @@ class RowStepper:
 
     def predict(self, x: np.ndarray) -> KeptPrediction:
         self._x[:] = x
-        _, reply = self._exchange()
+        with device_for(self._base[0].config):
+            _, reply = self._exchange()
         if not math.isfinite(reply[1]):
             raise OddlError(f"the prediction is not finite after row {self.learned:,}")
         start = self._layout.record_start
@@ -148,9 +150,10 @@ class RowStepper:
         """A trainer that has learned every row so far."""
         trainer, rows = self._base
         if rows:
-            packed, _ = self._exchange()
-            self._current = None
-            state = trainer.state._replace(live=jax.device_put(self._live(packed)))
+            with device_for(trainer.config):
+                packed, _ = self._exchange()
+                self._current = None
+                state = trainer.state._replace(live=jax.device_put(self._live(packed)))
             self._base = dataclasses.replace(trainer.copy(), state=state, learned=self.learned), []
         return self._base[0]
 

@@ -16,13 +16,13 @@ from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
 from oddl_jax.core.spec import Spans, Spec, has_label
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels import compiling, trees
+from oddl_jax.kernels import compiling, devices, trees
 from oddl_jax.model import resizing
-from oddl_jax.model.factory import make_learner
+from oddl_jax.model.factory import device_for, make_learner
 from oddl_jax.settings.config import Config
 
-CHUNK_ROWS = 1000
-CHUNK_BYTES = 2**20
+CPU_CHUNK = 1000, 2**20  # the most rows and bytes
+ACCELERATOR_CHUNK = 5000, 2**24
 QUICK_ROWS = 2000
 QUICK_VALUES = 2**20
 MOST_ROWS = 2**31 - 2**20  # positions are int32
@@ -89,7 +89,8 @@ class Trainer:
     def start(cls, config: Config, spec: Spec, learner: Learner | None = None) -> "Trainer":
         """`learner` is that of the config and the spec, if it has been made already."""
         learner = learner or make_learner(config, spec)
-        state = compiling.call_once(learner.init, jax.random.PRNGKey(config.seed))
+        with device_for(config):
+            state = compiling.call_once(learner.init, jax.random.PRNGKey(config.seed))
         if not isinstance(state, State):
             raise OddlError(f"the init of {config.method} must return a State, not {type(state).__name__}")
         queue = new_queue(config, spec, learner)
@@ -205,7 +206,9 @@ class Trainer:
 
     @property
     def _chunk_batches(self) -> int:
-        rows = min(CHUNK_ROWS, CHUNK_BYTES // (self.spec.size * self.spec.dtype.itemsize))
+        with device_for(self.config):
+            most_rows, most_bytes = ACCELERATOR_CHUNK if devices.on_accelerator() else CPU_CHUNK
+        rows = min(most_rows, most_bytes // (self.spec.size * self.spec.dtype.itemsize))
         return max(rows // self.batch_size, 1)
 
     def _learn_chunk(
@@ -219,10 +222,11 @@ class Trainer:
         stepping = loop.Stepping(self.learner, self.config.stream.is_prequential, skips, delay, copies is not None)
         if copies is not None:
             batches = loop.RepeatedBatch._make([*batches, padded(copies, batches.y.size).reshape(batches.y.shape)])
-        batches = jax.device_put(batches)
+        with device_for(self.config):
+            batches = jax.device_put(batches)
         start = 0
         while start < stop:
-            with compiling.quickly(self.compiles_quickly(len(y))):
+            with device_for(self.config), compiling.quickly(self.compiles_quickly(len(y))):
                 infos = self._advance(stepping, batches, start, stop)
             reached = start + len(infos.signal)
             self._check_finite(infos)
@@ -234,7 +238,7 @@ class Trainer:
             self.learned += len(labels)
             notes: dict[str, Any] = {}
             if may_grow and infos.signal[-1]:
-                with compiling.quickly(self.config.run.quick_compile):
+                with device_for(self.config), compiling.quickly(self.config.run.quick_compile):
                     self.state, notes = loop.grow(self.learner, self.state)
             if notes.get("event") == "expansion":
                 self.expansions.append(self.learned)

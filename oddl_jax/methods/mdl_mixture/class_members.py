@@ -10,7 +10,6 @@ from jax import Array
 
 from oddl_jax.core.batch import Batch
 from oddl_jax.core.spec import Spec
-from oddl_jax.kernels import devices
 from oddl_jax.methods.mdl import probabilistic
 from oddl_jax.methods.mdl_mixture.forest import forest
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, masked_softmax, random_cosines, with_bias
@@ -32,9 +31,6 @@ def _step_worst_classes(weights: Array, changes: Array, u: Array) -> Array:
     """
     padded = jnp.pad(jnp.abs(changes), ((0, 0), (0, -changes.shape[1] % CLASSES_STEPPED)))
     worst = padded.reshape(len(changes), -1, CLASSES_STEPPED).argmax(1) * CLASSES_STEPPED + jnp.arange(CLASSES_STEPPED)
-    if devices.on_accelerator():
-        places = jnp.arange(len(changes))[:, None], worst
-        return weights.at[places].add(changes[places][..., None] * u)
 
     def step_one(turn: Array, weights: Array) -> Array:
         model, bucket = divmod(turn, CLASSES_STEPPED)

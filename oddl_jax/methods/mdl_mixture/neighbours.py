@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.kernels import devices
 from oddl_jax.methods.mdl_mixture.members import Context, Members, Targets, weighted_sum
 
 WINDOWS = (50, 300, 2000)
@@ -37,8 +36,6 @@ def nearest_in_each_bucket(distances: Array, buckets: int) -> Array:
 
 def squared_distances(stored: Array, x: Array, relevance: Array) -> Array:
     """(W,) from x (D,) to the columns of `stored` (D, W), with a weight for each feature."""
-    if devices.on_accelerator():
-        return weighted_sum(relevance, jnp.square(stored - x[:, None]))
 
     # One sum over all features would first write every square to memory.
     def add_features(total: Array, first: Array | int, count: int) -> Array:
