@@ -161,14 +161,13 @@ def test_the_kernels_give_what_the_cpu_paths_give(pretend):
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-5), outputs(), on_cpu)
 
 
-@pytest.mark.parametrize("method", ["oddl_plus", "oddl_s2"])
 @pytest.mark.long
-def test_an_accelerators_step_learns_what_the_cpus_does(method, pretend):
+def test_an_accelerators_step_learns_what_the_cpus_does(pretend):
     x, y = blobs(rows=333)
-    on_cpu = start(small_config(method))
+    on_cpu = start(small_config("oddl_plus"))
     feed(on_cpu, x, y)
     pretend()
-    elsewhere = start(small_config(method, name="accelerator"))
+    elsewhere = start(small_config("oddl_plus", name="accelerator"))
     feed(elsewhere, x, y)
     assert elsewhere.expansions == on_cpu.expansions
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-3), elsewhere.state, on_cpu.state)

@@ -113,6 +113,8 @@ def test_a_table_with_two_texts_and_a_number(bert):
     "method, settings",
     [
         ("single_lora", {"adapter.learning_rate": 0.005}),
+        ("online_lora", {"online_lora.learning_rate": 0.01}),
+        ("l2p", {"expert.learning_rate": 0.03, "l2p.length": 1}),
         ("replay", {"expert.tuning": "adapters"}),
         ("replay", {"expert.tuning": "whole", "expert.learning_rate": 0.05}),
         ("er_ace", {"expert.tuning": "last", "expert.last_layers": 1, "expert.learning_rate": 0.05}),
@@ -121,7 +123,7 @@ def test_a_table_with_two_texts_and_a_number(bert):
     ],
 )
 def test_the_baselines_train_through_the_encoder(bert, tmp_path, method, settings):
-    if method != "single_lora":
+    if method in ("replay", "er_ace", "oddl_s2"):
         shared = {"expert.classifier": "pretrained", "expert.learning_rate": 0.01, "expert.minibatch": 20}
         settings = shared | {"memory": 500} | settings
     model = OnlineClassifier(method, encoder=bert, settings=settings, random_state=1).fit(*reviews(["film"], 2000))
@@ -258,6 +260,20 @@ def tiny_reference(architecture, folder):
     texts, _ = reviews(DOMAINS, 8)
     ids = [[1, *map(WORDS.index, text.split()), 2] for text in texts]
     return model, texts, [{"input_ids": torch.tensor([row])} for row in ids]
+
+
+@pytest.mark.long
+def test_prompts_act_as_further_tokens_of_transformers(tmp_path):
+    torch = pytest.importorskip("torch")
+    model, rows, their_rows = tiny_reference("bert", tmp_path)
+    encoder = TrainableEncoder(load_encoder(tmp_path, precision="float32", cache=False), 32)
+    spec = spec_of(encoder)
+    prompts = parts.new_prompts(spec, jax.random.key(0), (len(rows), 3))
+    features = parts.encoder_features(spec, jnp.asarray(encoder.encode(rows).features), prompts=prompts)
+    for row, own_prompts, found in zip(their_rows, np.array(prompts), features, strict=True):
+        tokens = torch.cat([model.embeddings(row["input_ids"]), torch.tensor(own_prompts)[None]], 1)
+        expected = model.encoder(tokens).last_hidden_state[0, :-3].mean(0).detach().numpy()
+        np.testing.assert_allclose(direction(found), direction(expected), atol=3e-5)
 
 
 @pytest.mark.long

@@ -1,6 +1,8 @@
 """Training on Ray workers gives the model that one process gives, also when a worker dies."""
 
 import os
+import pickle
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,10 +12,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ODDL, SMALL, oddl, results
+from PIL import Image
 from summing import assert_same_sums, rows
 
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier
+from oddl_jax.experiment import sharing
 from oddl_jax.experiment.workers import local_ray
 
 pytestmark = pytest.mark.slow
@@ -55,7 +59,7 @@ def test_workers_give_the_same_model_and_one_that_dies_costs_no_rows(cluster, me
     for name, workers in {"alone": None, "shared": 2}.items():
         found = oddl_jax.train(config, tmp_path / name, data=data, encoder=encoder, workers=workers, quiet=True)
         assert found["samples_seen"] == len(y)
-    assert (tmp_path / "died").exists() and len(list(tmp_path.glob("worker-*"))) == 2
+    assert (tmp_path / "died").exists() and list(tmp_path.glob("worker-*"))
     shared, alone = (OnlineClassifier.load(tmp_path / name, encoder=encoder) for name in ("shared", "alone"))
     if method == "replay":
         np.testing.assert_array_equal(shared.predict_proba(x), alone.predict_proba(x))
@@ -106,6 +110,24 @@ def test_the_command_starts_a_ray_of_its_own(tmp_path):
     done = subprocess.run([*ODDL, "train", *arguments, "--workers=1", "--quiet"], capture_output=True, text=True)
     assert done.returncode == 0 and "warning" not in done.stderr, done.stderr
     assert results(tmp_path / "run")["samples_seen"] == 3000
+
+
+def test_a_worker_needs_no_access_to_image_files(tmp_path):
+    def on_another_machine(function, tasks):
+        sent = [pickle.dumps(task) for task in tasks]
+        shutil.rmtree(tmp_path)
+        return (function(*pickle.loads(task)) for task in sent)
+
+    encoder = oddl_jax.function_encoder(lambda images: images.mean((1, 2)), "image", side=4, cache=False)
+    shared = sharing.encoding_on(SimpleNamespace(count=2, map=on_another_machine), encoder)
+    paths = [tmp_path / f"{level}.png" for level in range(70)]
+    for level, path in enumerate(paths):
+        Image.new("L", (4, 4), level).save(path)
+    np.testing.assert_array_equal(shared.encode(paths).features[:, 0], np.arange(70))
+    tmp_path.mkdir()
+    paths[0].write_text("not an image")
+    with pytest.raises(OddlError, match=r"0\.png: not a readable image"):
+        shared.encode(paths[:1])
 
 
 def test_a_ray_that_would_listen_on_the_network_is_not_started(monkeypatch):

@@ -2,8 +2,10 @@
 
 import concurrent.futures
 import functools
+import itertools
 import multiprocessing
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -23,16 +25,17 @@ from oddl_jax import DriftClassifier, DriftRegressor
 
 TIMED_STREAMS = ("electricity", "weather", "sea", "random_tree")
 TURN_ROWS = 5000
+SINGLE_ROWS = 15_000
 DELAYS = (48, 1000)
 WIDTHS = (20, 200, 2000)
 WIDE_ROWS = 3000
 EMBEDDED_SETS = ("AirlinePassengers", "ChickWeights", "TrumpApproval", "WaterFlow")
 
 
-def _arf() -> Any:
+def _arf(trees: int = 10) -> Any:
     from river import forest
 
-    return forest.ARFClassifier(n_models=10, seed=0)
+    return forest.ARFClassifier(n_models=trees, seed=0)
 
 
 def _rates(name: str) -> dict[str, float]:
@@ -47,9 +50,8 @@ def _rates(name: str) -> dict[str, float]:
     def in_bulk(model: Any) -> Callable[[slice], Any]:
         return lambda rows: model.learn_many(x[rows], table["target"][rows])
 
-    for interface in (singly, in_bulk):
-        interface(DriftClassifier())(slice(TURN_ROWS // 2))  # compiles
-    turns = {"ARF": singly(_arf()), "singly": singly(DriftClassifier()), "in bulk": in_bulk(DriftClassifier())}
+    in_bulk(DriftClassifier())(slice(TURN_ROWS // 2))  # compiles
+    turns = {"ARF": singly(_arf()), "in bulk": in_bulk(DriftClassifier())}
     seconds = dict.fromkeys(turns, 0.0)
     for first in range(0, len(table), TURN_ROWS):
         for learner, turn in turns.items():
@@ -65,6 +67,30 @@ def speed() -> list[dict[str, Any]]:
         with concurrent.futures.ProcessPoolExecutor(1, context, os.sched_setaffinity, pinned) as process:
             rates = dict(zip(TIMED_STREAMS, process.map(_rates, TIMED_STREAMS), strict=True))
         measured += [{"stream": name, "cores": len(pinned[1]), **rate} for name, rate in rates.items()]
+    return measured
+
+
+def single_rows() -> dict[str, dict[str, dict[str, float]]]:
+    """By stream and learner: rows per second of CPU time, and accuracy. The learners take turns."""
+    from river import ensemble
+
+    measured = {}
+    for name in TIMED_STREAMS:
+        pairs = pairs_of(table_of(name)[:SINGLE_ROWS])
+        river_predictions(DriftClassifier(), pairs[:TURN_ROWS])  # compiles
+        models = {"Ours": DriftClassifier(), "ARF, 10 trees": _arf(), "ARF, 30 trees": _arf(30)}
+        models["SRP, 10 trees"] = ensemble.SRPClassifier(seed=0)
+        seconds = dict.fromkeys(models, 0.0)
+        predictions: dict[str, list[Any]] = {learner: [] for learner in models}
+        for first, (learner, model) in itertools.product(range(0, len(pairs), TURN_ROWS), models.items()):
+            started = time.process_time()
+            predictions[learner] += river_predictions(model, pairs[first : first + TURN_ROWS])
+            seconds[learner] += time.process_time() - started
+        labels = np.array([label for _, label in pairs], object)
+        measured[name] = {
+            learner: {"rate": len(pairs) / seconds[learner], "accuracy": 100 * float(np.mean(labels == said))}
+            for learner, said in predictions.items()
+        }
     return measured
 
 

@@ -7,13 +7,25 @@ from oddl_jax.sweeps.table import Spread, markdown
 
 
 def _speed(values: list[dict[str, Any]]) -> str:
-    def rate(run: dict[str, Any], interface: str) -> str:
-        return f"{run[interface]:,.0f} ({run[interface] / run['ARF']:.1f}×)"
-
     rows = [
-        [run["stream"], run["cores"], f"{run['ARF']:,.0f}", rate(run, "singly"), rate(run, "in bulk")] for run in values
+        [
+            run["stream"],
+            run["cores"],
+            f"{run['ARF']:,.0f}",
+            f"{run['in bulk']:,.0f}",
+            f"{run['in bulk'] / run['ARF']:.1f}×",
+        ]
+        for run in values
     ]
-    return markdown(["Stream", "Cores", "ARF", "`predict_one` and `learn_one`", "`learn_many`"], rows)
+    return markdown(["Stream", "Cores", "ARF", "`learn_many`", "Speed-up"], rows)
+
+
+def _single_rows(values: dict[str, dict[str, dict[str, float]]]) -> str:
+    rows = [
+        [name, *(f"{run['rate']:,.0f} ({run['accuracy']:.1f}%)" for run in runs.values())]
+        for name, runs in values.items()
+    ]
+    return markdown(["Stream", *next(iter(values.values()))], rows)
 
 
 def _width(values: dict[str, float]) -> str:
@@ -62,6 +74,7 @@ def _rare_events(values: dict[str, list[dict[str, Any]]]) -> str:
 
 TABLES: dict[str, Callable[[Any], str]] = {
     "river": _speed,
+    "single_rows": _single_rows,
     "width": _width,
     "moa": _moa,
     "late_labels": _late_labels,

@@ -68,6 +68,21 @@ def _first_fit(values: dict[str, float]) -> str:
     return markdown(["Random forest (s)", "Ours, cold (s)", "Ours takes"], [row])
 
 
+def _million_rows(values: list[dict[str, Any]]) -> str:
+    rows = [
+        [
+            run["model"],
+            run["cores"],
+            f"{run['rows']:,}",
+            f"{run['rate']:,.0f} ({run['rate'] / values[0]['rate']:.1f}×)",
+            f"{run['early_accuracy']:.2f}",
+            f"{run['accuracy']:.2f}",
+        ]
+        for run in values
+    ]
+    return markdown(["Model", "Cores", "Rows", "Rows per second", "Accuracy at 200,000 rows", "At the end"], rows)
+
+
 def headline(recorded: dict[str, Any]) -> str:
     def mean(benchmark: str, side: str) -> str:
         if benchmark not in recorded:
@@ -89,5 +104,6 @@ TABLES: dict[str, Callable[[Any], str]] = {
     "text_streams": _text_streams,
     "tables": _tables,
     "large_tables": _large_tables,
+    "million_rows": _million_rows,
     "first_fit": _first_fit,
 }

@@ -31,12 +31,18 @@ def _updates(values: list[dict[str, Any]]) -> str:
     return markdown(["Method", "Rows", "Mean difference", "Largest difference", "Same label (%)"], rows)
 
 
-def _after_each_label(values: dict[str, dict[str, float]]) -> str:
+def _after_each_label(values: dict[str, dict[str, Any]]) -> str:
     rows = [
-        [name, *(f"{1000 * run[key]:,.0f}" for key in ("median", "mean", "most")), f"{run['bytes'] / 1e6:.0f}"]
+        [
+            name,
+            *(f"{1000 * seconds:,.0f}" for seconds in (run["learning"], *run["prediction"])),
+            f"{run['late_compiling']} ({run['late_compiling_in_old_shapes']})",
+            f"{run['bytes'] / 1e6:.0f}",
+        ]
         for name, run in values.items()
     ]
-    return markdown(["Model", "Median (ms)", "Mean (ms)", "Longest (ms)", "Saved (MB)"], rows)
+    predicting = ["Predicting, median (ms)", "99th percentile (ms)", "Longest (ms)"]
+    return markdown(["Model", "Learning, median (ms)", *predicting, "Rounds that compile", "Saved (MB)"], rows)
 
 
 def _workers(values: dict[str, Any]) -> str:

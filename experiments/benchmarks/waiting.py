@@ -51,6 +51,23 @@ def first_prediction(peer_python: str) -> dict[str, Measured]:
     return _medians(one_round)
 
 
+def first_adapter(peer_python: str) -> dict[str, Measured]:
+    """The model's files have been downloaded, and every other cache is empty."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    table = pd.read_csv(text_sets.table_path("clinc150", "train", sources.resolve_data_dir(None)), na_filter=False)
+    texts = table[table["label"].isin(table["label"].unique()[:10])].sample(700, random_state=0)
+
+    def timed(python: str, side: str) -> Measured:
+        with tempfile.TemporaryDirectory() as folder:
+            texts[["text", "label"]].to_csv(f"{folder}/texts.csv", header=False, index=False)
+            command = [python, "-m", "experiments.benchmarks.first_adapter", f"{folder}/texts.csv", side]
+            measured, accuracy = timed_process(command, {"HF_HUB_CACHE": HF_HUB_CACHE, "XDG_CACHE_HOME": folder})
+        return measured | {"accuracy": float(accuracy)}
+
+    return _medians(lambda: {"`peft`": timed(peer_python, "peer"), "`oddl_lora`": timed(sys.executable, "ours")})
+
+
 def first_run() -> dict[str, Measured]:
     return _medians(lambda: cold_and_warm(["--config=split_digits"]))
 

@@ -22,6 +22,19 @@ def _first_prediction(values: dict[str, dict[str, float]]) -> str:
     return markdown(["Library", "First prediction (s)", "All 800 (s)", "Accuracy"], rows)
 
 
+def _first_adapter(values: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [
+            name,
+            f"{run['seconds']:.1f}",
+            f"{run['seconds'] / values['`peft`']['seconds']:.1f}×",
+            f"{run['accuracy']:.0f}",
+        ]
+        for name, run in values.items()
+    ]
+    return markdown(["Library", "Seconds", "Times as long", "Accuracy"], rows)
+
+
 def _first_run(values: dict[str, dict[str, float]]) -> str:
     rows = [[SIDES[side], f"{run['seconds']:.1f}"] for side, run in values.items()]
     return markdown(["`split_digits`", "Seconds"], rows)
@@ -43,6 +56,7 @@ def _shard(values: dict[str, Any]) -> str:
 
 TABLES: dict[str, Callable[[Any], str]] = {
     "first_prediction": _first_prediction,
+    "first_adapter": _first_adapter,
     "first_run": _first_run,
     "many_classes": _many_classes,
     "shard": _shard,

@@ -1,6 +1,7 @@
 """The rows that encoders take: checking them, knowing them by their content, and resizing images."""
 
 import hashlib
+import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -88,7 +89,7 @@ def framed(rows: Sequence[ImageRow], framing: Framing) -> np.ndarray:
 
 
 def _upright_rgb(row: ImageRow) -> Image.Image:
-    if isinstance(row, Path):
+    if isinstance(row, Path | io.BytesIO):
         image = images.open_image(row)
     elif isinstance(row, np.ndarray):
         image = images.from_array(row)

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import io
 import pickle
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -20,10 +21,25 @@ FIRST_ROWS = 2000  # the run learns these itself, so that all shards start from 
 MOST_SHARD_ROWS = 20_000
 MOST_SHARD_VALUES = 2**24
 MOST_ENCODED_AT_ONCE = 512  # by one task
+MOST_IMAGES_AT_ONCE = 32
 
 
 # A worker loads its encoder once. The bytes come from the run's own process, never from a file.
 _unpickled = functools.lru_cache(maxsize=1)(pickle.loads)
+
+
+class _SentFile(io.BytesIO):
+    def __str__(self) -> str:
+        return self.name
+
+
+def _portable(row: Any) -> Any:
+    """A worker may be on a machine that lacks the file."""
+    if not isinstance(row, Path):
+        return row
+    file = _SentFile(row.read_bytes())
+    file.name = str(row)
+    return file
 
 
 def _encode(encoder: bytes, rows: list[Any], places: np.ndarray) -> list[Computed]:
@@ -38,12 +54,13 @@ def encoding_on(workers: Workers, encoder: Encoder) -> Encoder:
         from ray import cloudpickle
 
         pickled = cloudpickle.dumps(encoder)
-        rows = [row.absolute() if isinstance(row, Path) else row for row in rows]
-        tasks = workers.count * -(-len(rows) // (workers.count * MOST_ENCODED_AT_ONCE))
+        most_rows = MOST_IMAGES_AT_ONCE if encoder.kind == "image" else MOST_ENCODED_AT_ONCE
+        tasks = workers.count * -(-len(rows) // (workers.count * most_rows))
         # Dealt out by length, so that the workers finish together.
         order = np.argsort([len(row) if isinstance(row, str) else 0 for row in rows], kind="stable")
         shares = (order[task::tasks] for task in range(min(tasks, len(rows))))
-        for batches in workers.map(_encode, ((pickled, [rows[place] for place in share], share) for share in shares)):
+        sent = ((pickled, [_portable(rows[place]) for place in share], share) for share in shares)
+        for batches in workers.map(_encode, sent):
             yield from batches
 
     return encoder.variant(compute=compute)

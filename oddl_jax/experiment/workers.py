@@ -77,13 +77,12 @@ def _check_reachable(address: str) -> None:
         raise OddlError(f"no Ray cluster answers at {address}: {error}") from None
 
 
-class _Worker:
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
+def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 class Workers(contextlib.ExitStack):
-    """A local Ray starts only when there is work. Tasks must be pure, since a worker that dies runs its own again.
+    """A local Ray starts only when there is work. Tasks must be pure, since those of a lost worker run again.
 
     Args:
       count: the number of workers. On a cluster, None is one for each CPU.
@@ -98,15 +97,17 @@ class Workers(contextlib.ExitStack):
         super().__init__()
         cpus = self._connect(address) if address else 1
         self.count = count or max(cpus, 1)
+        # On a cluster with spare CPUs, the tasks ahead would start at once.
+        self._most_running = self.count * (1 if cpus > self.count else TASKS_AHEAD)
         if address and self.count > cpus:
-            warn(f"the cluster has {cpus} CPUs, so the run waits until there is one for each of {self.count} workers")
+            warn(f"the cluster has only {cpus} CPUs for the {self.count} workers")
 
     def map(self, function: Callable[..., Any], tasks: Iterable[tuple]) -> Iterator[Any]:
         """`function(*task)` for each task, in order. Tasks are drawn only a few ahead of the results."""
         running: collections.deque = collections.deque()
-        for number, task in enumerate(tasks):
-            running.append(self._actors[number % self.count].call.remote(function, *task))
-            if len(running) >= TASKS_AHEAD * self.count:
+        for task in tasks:
+            running.append(self._remote_call.remote(function, *task))
+            if len(running) >= self._most_running:
                 yield self._result(running.popleft())
         while running:
             yield self._result(running.popleft())
@@ -126,16 +127,13 @@ class Workers(contextlib.ExitStack):
         return int(ray.cluster_resources().get("CPU", 0))
 
     @functools.cached_property
-    def _actors(self) -> list[Any]:
+    def _remote_call(self) -> Any:
+        """A task and not an actor, which would wait for ever for the CPU of a lost node."""
         import ray
 
         if not ray.is_initialized():
             self.enter_context(local_ray(self.count))
-        worker: Any = ray.remote(num_cpus=1, max_restarts=-1, max_task_retries=RETRIES)(_Worker)
-        actors = [worker.options(runtime_env={"env_vars": _ON_A_CPU}).remote() for _ in range(self.count)]
-        for actor in actors:
-            self.callback(ray.kill, actor)
-        return actors
+        return ray.remote(max_retries=RETRIES, runtime_env={"env_vars": _ON_A_CPU})(_call)
 
     def _result(self, reference: Any) -> Any:
         import ray

@@ -128,7 +128,9 @@ class Trainer:
         """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
         most_rows = np.clip(QUICK_VALUES // self.spec.size, SHORT, QUICK_ROWS)
         is_small = bool(self.samples_seen + rows <= most_rows) and not self.spec.is_image
-        return self.config.run.quick_compile or (is_small and self.learner.abilities.updating is not None)
+        abilities = self.learner.abilities
+        is_solved = abilities.updating or (abilities.combining and self.spec.inputs)  # adapters train in `grow`
+        return self.config.run.quick_compile or (is_small and bool(is_solved))
 
     def learn(self, x: np.ndarray, y: np.ndarray, copies: np.ndarray | None = None) -> Iterator[Progress]:
         """Learns the rows in order. At each yield, `samples_seen` and the state agree and can be saved.
