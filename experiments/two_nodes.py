@@ -81,9 +81,12 @@ def _data(trial: str, folder: Path) -> tuple[Path, Any, Any]:
         for number, (pixels, label) in enumerate(zip(digits.images, digits.target, strict=True)):
             (folder / "images" / str(label)).mkdir(parents=True, exist_ok=True)
             Image.fromarray((15 * pixels).astype(np.uint8)).save(folder / "images" / str(label) / f"{number}.png")
-        encoder = oddl_jax.function_encoder(
-            lambda images: time.sleep(0.1) or images.reshape(len(images), -1) / 255, kind="image", side=8
-        )
+
+        def slowly(images: np.ndarray) -> np.ndarray:
+            time.sleep(0.1)  # so that both nodes get tasks
+            return images.reshape(len(images), -1) / 255
+
+        encoder = oddl_jax.function_encoder(slowly, "image", side=8)
         return folder / "images", encoder, sorted((folder / "images").glob("*/*"))
     table = own_data.read("skin")[:200_000] if trial == "table" else own_texts.intents("banking77")[0][::2]
     table.to_csv(folder / "rows.csv", index=False)
@@ -113,7 +116,8 @@ def _train_and_compare(trial: str, folder: Path) -> None:
     shutil.rmtree(folder / "oddl_jax" / "features", ignore_errors=True)
     oddl_jax.train(config, folder / "alone", encoder=encoder, quiet=True)
     models = [oddl_jax.load(folder / name, encoder=encoder) for name in ("cluster", "alone")]
-    shared, alone = (np.asarray(model.predictor.state.live.members["gate"].sums.gram) for model in models)
+    sums = (model.predictor.state.live.members["gate"].sums.gram for model in models)
+    shared, alone = (np.concatenate([np.ravel(block) for block in blocks]) for blocks in sums)
     probabilities = np.abs(models[0].predict_proba(rows) - models[1].predict_proba(rows)).max()
     print(f"{trial}: {len(results)} tasks. The sums differ by {np.abs(shared - alone).max() / alone.max():.0e}")
     print(f"of the largest, and the probabilities by at most {probabilities:.0e}.")

@@ -2,6 +2,7 @@
 
 import copy
 
+import jax
 import numpy as np
 import pytest
 from helpers import long
@@ -57,7 +58,7 @@ def test_predicting_after_each_label_solves_once_and_equals_the_bulk_result(meth
 
 
 @each_method
-def test_a_new_class_or_many_rows_bring_a_new_solve_and_a_few_weighted_ones_do_not(method, solves):
+def test_many_rows_bring_a_new_solve_and_a_few_weighted_ones_do_not(method, solves):
     model = classifier(method, class_weight=None).fit(*rows(2000))
     model.predict(PROBES)
     earlier = model.model_
@@ -69,9 +70,21 @@ def test_a_new_class_or_many_rows_bring_a_new_solve_and_a_few_weighted_ones_do_n
     assert np.abs(found - copy.deepcopy(model).predict_proba(PROBES)).mean() < 5e-3
     np.testing.assert_array_equal(earlier.predict_proba(PROBES), before)
 
-    for more in ((PROBES[:1], ["new"]), rows(300, seed=3)):
-        found = model.partial_fit(*more).predict_proba(PROBES)
-        np.testing.assert_array_equal(found, copy.deepcopy(model).predict_proba(PROBES))
+    found = model.partial_fit(*rows(300, seed=3)).predict_proba(PROBES)
+    np.testing.assert_array_equal(found, copy.deepcopy(model).predict_proba(PROBES))
+
+
+@each_method
+def test_a_new_class_is_learned_without_a_solve_or_a_compilation(method, solves, caplog):
+    x, y = rows(2200, classes=5)
+    model = classifier(method, class_weight=None).fit(x[:2100], y[:2100])
+    model.predict(x[:4])
+    model.partial_fit(x[2100:2104], y[2100:2104]).predict(x[:4])
+    new = 6 + np.random.default_rng(0).normal(0, 0.1, (8, x.shape[1]))
+    with jax.log_compiles():
+        assert model.partial_fit(new[:4], ["new"] * 4).predict(new[4:]).tolist() == ["new"] * 4
+    assert len(solves) == 1 and "Compiling" not in caplog.text
+    assert (model.predict(x) == copy.deepcopy(model).predict(x)).mean() > 0.97
 
 
 @each_method

@@ -164,6 +164,18 @@ def test_counts_are_updated_after_each_row_as_a_new_solve_would(counts_alone):
 
 
 @pytest.mark.long
+def test_skipping_the_padding_of_short_texts_changes_no_score(counts_alone, monkeypatch):
+    (short, y), (longer, _) = texts(60), texts(3, length=60, seed=1)
+
+    def probabilities():
+        return counts_alone().fit(short + longer, [*y, 0, 1, 2]).predict_proba(short + longer)
+
+    found = probabilities()
+    monkeypatch.setattr("oddl_jax.members.words.SHORT_TEXT", 10**6)
+    np.testing.assert_allclose(found, probabilities(), atol=1e-6)
+
+
+@pytest.mark.long
 def test_forgetting_a_text_leaves_none_of_its_ngrams_in_the_saved_model(tmp_path):
     x, y = texts(150)
     secret = "пароль"

@@ -40,7 +40,7 @@ def _learn(name: str) -> dict[str, Any]:
 
 
 def measure() -> list[dict[str, Any]]:
-    measured = []
+    measured: list[dict[str, Any]] = []
     for cores, names in {1: list(MODELS), 2: list(MODELS)[1:]}.items():
         pinned = (0, sorted(os.sched_getaffinity(0))[:cores])
         context = multiprocessing.get_context("spawn")

@@ -143,7 +143,7 @@ def _distance(unexplained: Array, count: Array, spread: Array) -> Array:
 def distances(densities: Densities, x: Array) -> Array:
     """x (N, D) -> (N, C) squared Mahalanobis distances: at most about 1 for a row's own class, infinite if unseen.
 
-    Holds (N, C, K) numbers at once.
+    Holds (C, K, N) numbers at once.
     """
     classes, rank, features = densities.loadings.shape
     # Squares are expanded into products, which is accurate only near the origin.
@@ -151,9 +151,9 @@ def distances(densities: Densities, x: Array) -> Array:
     rows = x - centre
     means = densities.means - centre
     squares = jnp.square(rows).sum(1)[:, None] - 2 * matmul(rows, means.T) + jnp.square(means).sum(1)
-    latents = matmul(rows, densities.loadings.reshape(-1, features).T).reshape(len(x), classes, rank)
-    latents -= (densities.loadings * means[:, None]).sum(2)
-    return _distance(squares - jnp.square(latents).sum(2), densities.counts, densities.spread)
+    latents = matmul(densities.loadings.reshape(-1, features), rows.T).reshape(classes, rank, len(x))
+    latents -= matmul(densities.loadings, means[..., None])
+    return _distance(squares - jnp.square(latents).sum(1).T, densities.counts, densities.spread)
 
 
 def left_out(sums: Sums, densities: Densities, x: Array, y: Array, mask: Array, noise: float = NOISE) -> Array:

@@ -1,6 +1,7 @@
 """The words: naive Bayes on counts of a text's n-grams, from every row learned."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from oddl_jax.members.contract import Member, MemberEditing
 
 MOST_CELLS = 2**24  # one for each bucket and class
 RECENT_BUCKETS = 2048
+SHORT_TEXT = 256  # n-grams
 
 
 class Counts(NamedTuple):
@@ -121,7 +123,7 @@ class _Words:
         def of_row(ngrams: words.Ngrams) -> Array:
             return words.naive_bayes(self._looked_up(solution, ngrams), solution.totals, ngrams.groups)
 
-        return map_rows(of_row, words.read(x, self.spec.words))
+        return map_rows(functools.partial(_without_padding, of_row), words.read(x, self.spec.words))
 
     def left_out(self, solution: WordSolution, rows: WeightedRows) -> Array:
         def of_row(row: tuple[words.Ngrams, Array]) -> Array:
@@ -183,6 +185,16 @@ class _Words:
 
     def _counts(self, table: np.ndarray, totals: Any) -> Counts:
         return jax.device_put(Counts(table.ravel(), np.int32(self.spec.num_classes), np.asarray(totals)))
+
+
+def _without_padding(function: Callable[[words.Ngrams], Array], ngrams: words.Ngrams) -> Array:
+    """One long text makes all rows wide, and would make every prediction slow."""
+    if len(ngrams.groups) <= 2 * SHORT_TEXT:
+        return function(ngrams)
+    is_filled = ngrams.groups >= 0
+    (places,) = jnp.nonzero(is_filled, size=SHORT_TEXT, fill_value=is_filled.argmin())
+    is_short = is_filled.sum() <= SHORT_TEXT
+    return devices.branch(is_short, lambda: function(trees.take(ngrams, places)), lambda: function(ngrams))
 
 
 @jax.jit
