@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import os
 import sys
@@ -26,6 +27,7 @@ QUICK_COMPILES = "--xla_backend_optimization_level=0"
 if metadata.version("jaxlib").startswith("0.10."):
     QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
+gc.set_threshold(50_000)  # tracing makes many objects, and each collection walks all that JAX has cached
 
 
 @pytest.fixture(autouse=True, scope="module")
