@@ -152,7 +152,7 @@ PRETRAINED = [
 ]
 
 _DOMAINS = QUIET | {"stream.dataset": "domains", "stream.encoder": "sentence-transformers/all-MiniLM-L6-v2"}
-# The baselines get the adapter, the step size and the moving average of `oddl_lora`, and replay as many rows as arrive.
+# The baselines get the adapter and the moving average of `oddl_lora`, and replay as many rows as arrive.
 _THROUGH_ADAPTERS = _DOMAINS | {
     "expert.classifier": "pretrained",
     "expert.learning_rate": 0.001,
@@ -188,9 +188,8 @@ TEXT_DOMAINS = {
     ),
     "`oddl_plus`, on frozen features and n-grams": setup("custom", "oddl_plus", _DOMAINS),
     "`single_lora`": setup("custom", "single_lora", _DOMAINS),
-    "`single_lora`, with a tenth of the step size": setup(
-        "custom", "single_lora", _DOMAINS | {"adapter.learning_rate": 0.0001}
-    ),
+    "`l2p`": ADAPTER_TUNING["l2p"][0.003].changed(_DOMAINS),
+    "`online_lora`": ADAPTER_TUNING["online_lora"][0.001].changed(_DOMAINS),
     "`replay`, with one adapter": setup("custom", "replay", _THROUGH_ADAPTERS),
     "`er_ace`, with one adapter": setup("custom", "er_ace", _THROUGH_ADAPTERS),
     "`oddl_s2`, with an adapter for each expert": setup(

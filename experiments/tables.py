@@ -197,6 +197,26 @@ def text_domains(records: list[Record]) -> str:
     return markdown(["Method", "Accuracy", *_COSTS[:2]], rows)
 
 
+def adapter_tuning(records: list[Record]) -> str:
+    rows = [
+        [
+            f"`{method}`",
+            *(f"{mean_and_deviation(runs_of(records, run), 'accuracy', 1)} ({size:g})" for size, run in runs.items()),
+        ]
+        for method, runs in suites.ADAPTER_TUNING.items()
+    ]
+    return markdown(["Method", "Smallest step", "Middle step", "Largest step"], rows)
+
+
+def harder_domains(records: list[Record]) -> str:
+    rows = []
+    for name, pair in suites.HARDER_DOMAINS.items():
+        ours, theirs = (runs_of(records, run) for run in pair)
+        cells = [(ours, "accuracy"), (ours, "accuracy_frozen_alone"), (theirs, "accuracy")]
+        rows.append([name, *(mean_and_deviation(runs, key, 1) for runs, key in cells), *_costs(ours)[:2]])
+    return markdown(["Stream", "`oddl_lora`", "Without its adapters", "`er_ace`", *_COSTS[:2]], rows)
+
+
 def adapted(records: list[Record]) -> str:
     """`oddl_lora`, and what its parts score alone."""
     parts = {"gate": "Gate alone", "frozen": "Without the adapters", "adapters": "Adapters alone"}
@@ -224,7 +244,7 @@ def adapted_headline(records: list[Record]) -> str:
         run = suites.ADAPTED[name]
         ours = [mean_and_deviation(runs_of(records, run), key, 1) for key in ("accuracy", "accuracy_frozen_alone")]
         rows.append([name, *ours, strongest_baseline(get_config(run.config, run.changes).stream.dataset)])
-    return markdown(["Stream", "`oddl_lora`", "Without its adapters", "Strongest baseline, untuned"], rows)
+    return markdown(["Stream", "`oddl_lora`", "Without its adapters", "Strongest baseline"], rows)
 
 
 def mdl_errors(records: list[Record]) -> str:
@@ -268,6 +288,8 @@ def all_tables(records: list[Record]) -> dict[str, str]:
         "plus_density": against_paper(records, dict.fromkeys(suites.PLUS_DENSITY), likelihoods),
         "pretrained": pretrained(records),
         "text_domains": text_domains(records),
+        "adapter_tuning": adapter_tuning(records),
+        "harder_domains": harder_domains(records),
         "adapted": adapted(records),
         "adapted_headline": adapted_headline(records),
         "mdl_table1": mdl_errors(records),

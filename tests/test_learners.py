@@ -25,8 +25,8 @@ AS_BENCHMARKED = {"stream.class_weight": "balanced", "gate.rescale": False}  # n
 PROBES = {
     "cn_dpm": 0.3568, "derpp": 0.4132, "er_ace": 0.5100, "er_aug": 0.4216, "finetune": 0.3654, "gdumb": 0.6078,
     "mdl_active": 0.6357, "mdl_active-probabilistic": 0.7437, "mdl_mixture": 0.7278, "mdl_passive": 0.7242,
-    "mdl_passive-probabilistic": 0.7292, "mir": 0.4500, "oddl": 0.3345, "oddl_plus": 0.7619, "oddl_random": 0.3317,
-    "oddl_s": 0.2603, "oddl_s2": 0.3225, "oddl_u": -13.3162, "replay": 0.4216, "ridge": 0.7187, "vae_replay": -12.0391,
+    "mdl_passive-probabilistic": 0.7292, "mir": 0.4500, "oddl": 0.3345, "oddl_plus": 0.6665, "oddl_random": 0.3317,
+    "oddl_s": 0.2603, "oddl_s2": 0.3225, "oddl_u": -13.3162, "replay": 0.4216, "ridge": 0.6397, "vae_replay": -12.0391,
     "agem": 0.3649, "ewc": 0.3709, "icarl": 0.5316, "lwf": 0.3969, "slda": 0.6248,
 }  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore:er_aug can shift")

@@ -40,6 +40,7 @@ def test_its_probabilities_and_scores_work_under_jit_and_grad(fitted):
     np.testing.assert_allclose(jax.jit(fitted.predict_proba)(x), fitted.predict_proba(x), atol=1e-4)
     np.testing.assert_allclose(jax.jit(fitted.model_.score_samples)(x), -fitted.novelty(x), atol=1e-4)
     assert np.isfinite(jax.grad(lambda rows: fitted.model_.predict_proba(rows)[:, 0].sum())(x)).all()
+    assert np.isfinite(jax.grad(lambda rows: fitted.model_.score_samples(rows).sum())(x)).all()
 
 
 def test_it_flags_novel_rows_and_says_how_to_get_samples(fitted):

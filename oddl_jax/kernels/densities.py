@@ -16,7 +16,7 @@ import jax.scipy.linalg
 from jax import Array
 
 from oddl_jax.kernels.devices import on_accelerator
-from oddl_jax.kernels.precise import matmul
+from oddl_jax.kernels.precise import largest, matmul
 
 RANK = 64
 NOISE = 4.0  # as a multiple of a feature's mean variance within a class
@@ -191,4 +191,4 @@ def class_scores(densities: Densities, distances: Array) -> Array:
 
 def novelty(distances: Array) -> Array:
     """(N,) from distances (N, C): how far each row lies from the nearest class."""
-    return jnp.log(distances.min(1))
+    return jnp.log(-largest(-distances))

@@ -15,6 +15,7 @@ from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, combiner, compiling, trees
 from oddl_jax.kernels.combiner import Combination
+from oddl_jax.kernels.precise import largest
 from oddl_jax.members import class_sample, fingerprints
 from oddl_jax.members.contract import Evidence, Member, TrainedMember
 from oddl_jax.members.intake import Absorption, Intake, IntakeState, Scaling
@@ -177,7 +178,7 @@ class Ensemble:
             found = _as_evidence(member.scores(readout.solutions[member.name], scaled if member.scaled else features))
             # It has no evidence against an unfamiliar class, which thus ties with its best one.
             is_unfamiliar = readout.unfamiliar[member.name][:, None]
-            return found._replace(scores=jnp.where(is_unfamiliar, found.scores.max(1, keepdims=True), found.scores))
+            return found._replace(scores=jnp.where(is_unfamiliar, largest(found.scores)[:, None], found.scores))
 
         evidence = {
             member.name: trees.zeros_unless(readout.needed[member.name], functools.partial(evidence_of, member))

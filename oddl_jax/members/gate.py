@@ -10,6 +10,7 @@ from jax import Array
 from oddl_jax.core.batch import SHORT, WeightedRows
 from oddl_jax.core.spec import Spec
 from oddl_jax.kernels import chunks, devices, features, ridge, ridge_updates, trees
+from oddl_jax.kernels.precise import largest
 from oddl_jax.members import class_sample, intake
 from oddl_jax.members.contract import Evidence, Member, MemberEditing
 from oddl_jax.settings.config import Config
@@ -183,7 +184,7 @@ class _Gate:
 
     def _evidence(self, solution: GateSolution, outputs: Array) -> Evidence:
         scores = ridge.class_scores(solution.regression, outputs)
-        return Evidence(scores, -scores.max(1) if self.with_novelty else None)
+        return Evidence(scores, -largest(scores) if self.with_novelty else None)
 
     def _left_out(self, solved: tuple[GateSolution, Array], rows: WeightedRows) -> tuple[Array, Evidence]:
         solution, factor = solved
