@@ -1,6 +1,5 @@
 """Members that learn the same rows, and whose scores one combiner turns into probabilities."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from oddl_jax.core.batch import Batch, WeightedRows
 from oddl_jax.core.learner import Prediction
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
-from oddl_jax.kernels import chunks, combiner, compiling, trees
+from oddl_jax.kernels import chunks, combiner, compiling, devices, trees
 from oddl_jax.kernels.combiner import Combination
 from oddl_jax.kernels.precise import largest
 from oddl_jax.members import class_sample, fingerprints
@@ -170,7 +169,7 @@ class Ensemble:
         return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, _with_novelty(evidence), combination)))
 
     def predict(self, readout: Readout, x: Array) -> Prediction:
-        """A member that the readout does not need is not evaluated."""
+        """A member that the readout does not need is not evaluated, except on several devices."""
         features = self._without_tokens(x)
         scaled = self.intake.scale(readout.scaling, features)
 
@@ -180,10 +179,12 @@ class Ensemble:
             is_unfamiliar = readout.unfamiliar[member.name][:, None]
             return found._replace(scores=jnp.where(is_unfamiliar, largest(found.scores)[:, None], found.scores))
 
-        evidence = {
-            member.name: trees.zeros_unless(readout.needed[member.name], functools.partial(evidence_of, member))
-            for member in self.members
-        }
+        def if_needed(member: Member) -> Evidence:
+            if devices.device_count() > 1:  # two processes may run branches, and their collectives, in other orders
+                return evidence_of(member)
+            return trees.zeros_unless(readout.needed[member.name], lambda: evidence_of(member))
+
+        evidence = {member.name: if_needed(member) for member in self.members}
         logits = combiner.logits(readout.combination, _scores(evidence))
         parts = {"frozen": logits.argmax(1)} if self.spec.inputs else {}
         affinity = None
