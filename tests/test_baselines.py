@@ -89,6 +89,7 @@ def test_er_ace_keeps_arriving_rows_from_competing_with_old_classes(monkeypatch)
     np.testing.assert_allclose(row_loss(logits), expected, rtol=1e-5)
 
 
+@pytest.mark.long
 def test_derpp_holds_replayed_rows_to_their_logits_and_labels(monkeypatch):
     [(_, training, _, rows, row_loss)], model = one_update("derpp", monkeypatch, derpp__alpha=0.3, derpp__beta=0.5)
     logits = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
@@ -118,6 +119,7 @@ def test_gdumb_balances_its_memory_on_an_unbalanced_stream():
     assert all(((x == X).all(1) & (y == Y)).any() for x, y in zip(*jax.device_get((memory.x, memory.y)), strict=True))
 
 
+@pytest.mark.long
 def test_cn_dpm_gives_each_task_an_expert_and_reuses_it():
     trainer = trained("cn_dpm", *blobs([0, 1, 2, 0]))
     experts = trainer.state.live.experts

@@ -133,6 +133,7 @@ def test_the_scan_equals_the_runner_and_leaves_its_state_alone(method):
     assert_same(first, trainer.learner.init(KEY))
 
 
+@pytest.mark.long
 def test_the_scan_maps_over_seeds_unless_the_learner_grows():
     batches = parts.make_batches(X[:95], Y[:95], 10)
 

@@ -155,6 +155,7 @@ def test_text_models_match_transformers(torch, transformers, tmp_path, architect
         ("vit", {"image_size": 16, "intermediate_size": 24, "hidden_act": "gelu_new"}),
     ],
 )
+@pytest.mark.long
 def test_image_models_match_transformers(torch, transformers, tmp_path, architecture, options):
     config = transformers.AutoConfig.for_model(architecture, **SIZES, patch_size=4, **options)
     model = random_model(torch, transformers.AutoModelForImageClassification, config, tmp_path)

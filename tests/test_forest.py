@@ -2,11 +2,13 @@
 
 import jax
 import numpy as np
+import pytest
 from helpers import feed, small_config, start
 
 from oddl_jax.kernels import devices
 
 
+@pytest.mark.long
 def test_trees_learn_a_chequered_rule_and_bring_it_back_at_once():
     x = np.random.default_rng(0).random((6200, 6)).astype("f")
     first = (x[:, 0] * 3).astype(int) + (x[:, 1] > 0.3) & 1

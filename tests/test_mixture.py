@@ -50,6 +50,7 @@ def fitted(x, y, **changes):
     return OnlineClassifier("oddl_plus", settings=SMALL | {"mixture.experts": "networks"} | changes).fit(x, y)
 
 
+@pytest.mark.long
 def test_frozen_experts_never_change_and_traces_are_logarithmic():
     traces, (x, y) = [], blobs()
     learner = parts.mixture_learner(small_config("oddl_s2"), SPEC, rule=every(50, traces))
@@ -95,6 +96,7 @@ def test_selection_keeps_the_highest_scores():
     assert set(replaced) == set(np.argsort(np.asarray(before.policy.scores))[:10])
 
 
+@pytest.mark.long
 def test_the_budget_discards_one_of_the_closest_pair():
     learner = parts.mixture_learner(small_config("oddl_s2", mixture__max_experts=4), SPEC, rule=every(400))
     state = scan(learner, *blobs([0, 1, 1, 2], 400))
@@ -103,6 +105,7 @@ def test_the_budget_discards_one_of_the_closest_pair():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.long
 def test_description_length_finds_each_task_under_any_numbering_and_resumes_old_ones(seed, tmp_path):
     x, y = blobs([0, 1, 2, 0, 1], 410, seed)
     renumbered = np.random.default_rng(seed).permutation(16)[y]
@@ -125,6 +128,7 @@ def test_a_change_of_labels_alone_is_a_shift():
     assert len(fitted(x, np.concatenate([y[:600], 1 - y[600:]])).model_.expansions) == 1
 
 
+@pytest.mark.long
 def test_a_shift_to_simpler_data_is_noticed_without_labels(tmp_path):
     rng = np.random.default_rng(0)
     x = np.concatenate([rng.integers(0, 256, (600, 6, 6, 1)), rng.integers(0, 20, (400, 6, 6, 1))]).astype(np.uint8)

@@ -29,13 +29,16 @@ def randomised(tree, scale=0.2):
     return jax.tree.map(lambda leaf: jnp.asarray(rng.normal(0, scale, leaf.shape), jnp.float32), tree)
 
 
+@pytest.mark.core
 def test_the_encoders_weights_are_arguments_and_not_constants(rows, monkeypatch):
     spec, batch = rows
     shapes = sorted(leaf.shape for leaf in jax.tree.leaves(spec.encoder.weights))
     passed = []
     evaluate = jax.core.eval_jaxpr
     monkeypatch.setattr(jax.core, "eval_jaxpr", lambda *arguments: passed.extend(arguments[1]) or evaluate(*arguments))
-    features = parts.jit(lambda x: parts.encoder_features(spec, x))(batch.x)
+    encode = parts.jit(lambda x: parts.encoder_features(spec, x))
+    encode(batch.x)
+    features = encode(batch.x)  # a second trace would list each weight again
     np.testing.assert_allclose(features / np.sqrt(WIDTH), batch.x[:, :WIDTH], atol=2e-5)
     traced = [constant.shape for constant in passed if isinstance(constant, jax.core.Tracer)]
     assert sorted(traced) == shapes

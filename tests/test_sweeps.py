@@ -270,6 +270,7 @@ submission.process_job({str(tmp_path / "logs")!r})"""
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_through_sbatch(slurm, tmp_path):
     options = ["--launcher=slurm", "--slurm=partition=gpu", "--slurm=gpus_per_node=1", "--slurm=time=30"]
     assert oddl("sweep", "--methods=finetune", *options, f"--workdir={tmp_path}/runs") == 0

@@ -122,7 +122,8 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
             traced = as_usual.trace(*arguments)
             large = {place: array for place, array in enumerate(traced.jaxpr.consts) if id(array) in _LARGE_ARRAYS}
             if large:
-                return traced.out_tree.unflatten(taking_constants(traced.jaxpr, _is_quick.get())(*arguments, large))
+                results = taking_constants(traced.jaxpr, _is_quick.get())(*arguments, large)
+                return jax.tree.structure(traced.out_info).unflatten(results)
         return (unoptimised() if _is_quick.get() else as_usual)(*arguments)
 
     return call
