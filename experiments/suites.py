@@ -188,7 +188,7 @@ TEXT_DOMAINS = {
     ),
     "`oddl_plus`, on frozen features and n-grams": setup("custom", "oddl_plus", _DOMAINS),
     "`single_lora`": setup("custom", "single_lora", _DOMAINS),
-    "`l2p`": ADAPTER_TUNING["l2p"][0.003].changed(_DOMAINS),
+    "`l2p`": ADAPTER_TUNING["l2p"][0.0003].changed(_DOMAINS),
     "`online_lora`": ADAPTER_TUNING["online_lora"][0.001].changed(_DOMAINS),
     "`replay`, with one adapter": setup("custom", "replay", _THROUGH_ADAPTERS),
     "`er_ace`, with one adapter": setup("custom", "er_ace", _THROUGH_ADAPTERS),
