@@ -123,7 +123,7 @@ def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
             large = {place: array for place, array in enumerate(traced.jaxpr.consts) if id(array) in _LARGE_ARRAYS}
             if large:
                 results = taking_constants(traced.jaxpr, _is_quick.get())(*arguments, large)
-                return jax.tree.structure(traced.out_info).unflatten(results)
+                return jax.tree.unflatten(jax.tree.structure(traced.out_info), results)
         return (unoptimised() if _is_quick.get() else as_usual)(*arguments)
 
     return call
