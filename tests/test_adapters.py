@@ -60,8 +60,9 @@ def test_it_finds_an_expert_for_each_domain_and_learns_what_frozen_features_cann
 
 
 @pytest.mark.long
-def test_domains_that_share_their_labels_get_experts_of_their_own(bert):
-    model = lora(bert).fit(*reviews(["film", "shop"], 1000, shared_labels=True))
+@pytest.mark.parametrize("memory", [{}, {"memory": 1, "adapter.withheld": 1}], ids=["memory", "none"])
+def test_domains_that_share_their_labels_get_experts_of_their_own(bert, memory):
+    model = lora(bert, **memory).fit(*reviews(["film", "shop"], 1000, shared_labels=True))
     assert model.model_.num_experts == 2
     assert model.score(*reviews(["film", "shop"], 100, seed=1, shared_labels=True)) > 0.9
 

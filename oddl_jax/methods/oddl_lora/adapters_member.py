@@ -10,6 +10,7 @@ from jax import Array
 from oddl_jax.core.spec import Spec
 from oddl_jax.experts.adapters import AdapterModel
 from oddl_jax.kernels import compiling, densities
+from oddl_jax.kernels.combiner import FEW_ROWS
 from oddl_jax.kernels.stacks import Stack
 from oddl_jax.members.contract import Evidence, TrainedMember
 from oddl_jax.methods.oddl_lora.experts import AdapterExpert, unit_features
@@ -63,4 +64,6 @@ def adapters_member(model: AdapterModel, route: Route | None) -> TrainedMember:
     def solve(experts: Stack[AdapterExpert]) -> Solution:
         return Solution(experts, *_solve(experts))
 
-    return TrainedMember("adapters", solve, scores, model.settings.withheld, ADAPTER_WEIGHT)
+    # Adapters need no memory to learn, so they are kept where too few rows may be withheld to show that they help.
+    withheld = model.settings.withheld
+    return TrainedMember("adapters", solve, scores, withheld, ADAPTER_WEIGHT, optional=withheld >= FEW_ROWS)
