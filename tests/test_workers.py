@@ -18,7 +18,7 @@ from summing import assert_same_sums, rows
 import oddl_jax
 from oddl_jax import OddlError, OnlineClassifier
 from oddl_jax.experiment import sharing
-from oddl_jax.experiment.workers import local_ray
+from oddl_jax.experiment.workers import Workers, local_ray
 
 pytestmark = pytest.mark.slow
 SETTINGS = {"gate.filters": 16, "stream.class_weight": "balanced", "run.evaluations": 3}
@@ -65,6 +65,14 @@ def test_workers_give_the_same_model_and_one_that_dies_costs_no_rows(cluster, me
         np.testing.assert_array_equal(shared.predict_proba(x), alone.predict_proba(x))
     else:
         assert_same_sums(shared, alone)
+
+
+@pytest.mark.long
+def test_a_joined_ray_with_spare_cpus_gets_no_more_tasks_than_workers(cluster):
+    drawn = []
+    tasks = (drawn.append(number) or (-number,) for number in range(1, 4))
+    with Workers(1, None) as workers:
+        assert [(result, len(drawn)) for result in workers.map(abs, tasks)] == [(1, 1), (2, 2), (3, 3)]
 
 
 @pytest.mark.long

@@ -8,6 +8,7 @@ import ipaddress
 import logging
 import os
 import socket
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -77,6 +78,12 @@ def _check_reachable(address: str) -> None:
         raise OddlError(f"no Ray cluster answers at {address}: {error}") from None
 
 
+def _cluster_cpus() -> int:
+    """Those of the Ray that this process has joined, if any. Only `local_ray` may be the first to import it."""
+    ray = sys.modules.get("ray")
+    return int(ray.cluster_resources().get("CPU", 0)) if ray and ray.is_initialized() else 0
+
+
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
@@ -95,7 +102,9 @@ class Workers(contextlib.ExitStack):
         if importlib.util.find_spec("ray") is None:
             raise OddlError("--workers and --ray need the `ray` extra: pip install 'oddl_jax[ray]'")
         super().__init__()
-        cpus = self._connect(address) if address else 1
+        if address:
+            self._connect(address)
+        cpus = _cluster_cpus()
         self.count = count or max(cpus, 1)
         # On a cluster with spare CPUs, the tasks ahead would start at once.
         self._most_running = self.count * (1 if cpus > self.count else TASKS_AHEAD)
@@ -112,8 +121,7 @@ class Workers(contextlib.ExitStack):
         while running:
             yield self._result(running.popleft())
 
-    def _connect(self, address: str) -> int:
-        """Returns the cluster's number of CPUs."""
+    def _connect(self, address: str) -> None:
         _check_reachable(address)
         import ray
 
@@ -124,7 +132,6 @@ class Workers(contextlib.ExitStack):
         except (OSError, RuntimeError, ValueError, ImportError, ray.exceptions.RayError) as error:
             raise OddlError(f"could not join the Ray cluster at {address}: {str(error)[:300]}") from None
         self.callback(ray.shutdown)
-        return int(ray.cluster_resources().get("CPU", 0))
 
     @functools.cached_property
     def _remote_call(self) -> Any:
