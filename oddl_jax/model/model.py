@@ -142,7 +142,7 @@ class Model(Pipeline):
           A new model. This one is not modified.
 
         Raises:
-          OddlError: if a row is found not to have been learned. In a large model that cannot always be found.
+          OddlError: if a row was not learned with this label and weight, or was forgotten already.
         """
         corrections.editing_of(self.trainer, "forget rows")
         x, y = as_rows(x), as_labels(y)
