@@ -143,6 +143,7 @@ def test_a_review_suits_an_accelerator(method, pretend):
     assert "dot_general" in check_for_accelerators(review, state.live, state.cache.outputs)
 
 
+@pytest.mark.long
 def test_the_kernels_give_what_the_cpu_paths_give(pretend):
     config = small_config("oddl_plus")
     model = parts.expert_model(config, SPEC)
@@ -198,6 +199,7 @@ def test_an_accelerator_stacks_experts_without_the_host(pretend, monkeypatch):
     jax.tree.map(np.testing.assert_array_equal, stacked, expected)
 
 
+@pytest.mark.long
 def test_a_drift_method_stays_on_the_cpu(pretend, monkeypatch):
     x, y = blobs(rows=60)
 
@@ -245,6 +247,7 @@ def test_the_emulation_rounds_the_products_that_an_accelerator_would(precision, 
     assert (a @ a).item() > 1
 
 
+@pytest.mark.long
 def test_a_changes_price_survives_bfloat16():
     """Far from the origin and nearly collinear, where a covariance from rounded sums is not even positive."""
     rng = np.random.default_rng(0)

@@ -99,6 +99,7 @@ def test_derpp_holds_replayed_rows_to_their_logits_and_labels(monkeypatch):
     np.testing.assert_allclose(row_loss(logits), expected, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_mir_replays_the_rows_that_the_new_batch_harms_most(monkeypatch):
     train_step = parts.train_step
     (trial, real), model = one_update("mir", monkeypatch, mir__candidates=100)
@@ -128,6 +129,7 @@ def test_cn_dpm_gives_each_task_an_expert_and_reuses_it():
     assert experts.items.expert.rows[0] > 500 and accuracy(trainer) > 0.95
 
 
+@pytest.mark.long
 def test_cn_dpm_predicts_a_class_that_is_only_in_its_short_term_memory():
     trainer = trained("cn_dpm", X[:340], Y[:340])
     assert trainer.state.live.experts.size == 1 and accuracy(trainer, [1]) > 0.9
@@ -256,6 +258,7 @@ def test_lwf_holds_the_old_classes_to_the_teachers_softened_probabilities(monkey
     np.testing.assert_allclose(row_loss(logits), expected, rtol=1e-4)
 
 
+@pytest.mark.long
 def test_icarl_distils_the_old_classes_and_classifies_by_the_nearest_mean(monkeypatch):
     trainer = trained("icarl")
     expert, memory = trainer.state.live.trainee.best, trainer.state.live.memory

@@ -101,6 +101,7 @@ def test_the_stacked_discrepancy_and_its_gradient(experts):
     )
 
 
+@pytest.mark.long
 def test_map_stack_applies_an_experts_function_to_the_frozen_ones():
     trainer = start(small_config("oddl_s2"))
     feed(trainer, X, Y)
@@ -122,6 +123,7 @@ def test_a_memory_gives_each_row_with_its_extras():
         parts.reservoir_update(memory, KEY, batch)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["replay", "oddl_s2"])
 def test_the_scan_equals_the_runner_and_leaves_its_state_alone(method):
     trainer = start(small_config(method))

@@ -165,6 +165,7 @@ def test_a_config_file_can_register_a_method(tmp_path):
     assert [results(tmp_path / "run")[key] for key in ("config", "method", "num_experts")] == ["mine", "mine", 1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["mdl_mixture", "mdl_active"])
 def test_a_label_is_never_predicted_before_it_has_been_seen(method, tmp_path):
     x = np.random.default_rng(0).normal(size=(200, 6))

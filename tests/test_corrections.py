@@ -14,6 +14,7 @@ from oddl_jax import OddlError, OnlineClassifier
 each_method = pytest.mark.parametrize("method", ["ridge", long("oddl_plus")])
 
 
+@pytest.mark.long
 @each_method
 def test_joined_classes_are_as_if_they_had_always_been_one(method):
     x, y = rows(2503)

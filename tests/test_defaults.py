@@ -153,6 +153,7 @@ def test_a_feature_that_changes_after_the_first_class_neither_swamps_the_others_
     assert model.score(*sorted_table(kind, 300, seed=1)) > (0.9 if method == "replay" else 0.955)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["constant", "grows", "blank"])
 def test_the_gate_is_rescaled_when_its_sample_no_longer_holds_every_row(kind, monkeypatch):
     monkeypatch.setattr("oddl_jax.members.intake.MOST_SAMPLE_ROWS", 2000)

@@ -173,6 +173,7 @@ def test_image_models_match_transformers(torch, transformers, tmp_path, architec
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "side, options",
     [

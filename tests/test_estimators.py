@@ -71,6 +71,7 @@ def test_novel_rows_score_lower(fitted):
     assert np.median(fitted.score_samples(X)) > fitted.score_samples(X + 30).max()
 
 
+@pytest.mark.long
 def test_in_a_pipeline_and_on_images():
     assert make_pipeline(StandardScaler(), OnlineClassifier(settings=SMALL)).fit(X, Y).score(X, Y) > 0.95
     rng = np.random.default_rng(0)
@@ -79,6 +80,7 @@ def test_in_a_pipeline_and_on_images():
     assert OnlineClassifier("ridge", settings=SMALL).fit(stripes[:70], y[:70]).score(stripes[70:], y[70:]) == 1
 
 
+@pytest.mark.long
 def test_inside_rivers_progressive_validation():
     model = preprocessing.StandardScaler() | DriftClassifier()
     score = evaluate.progressive_val_score(
@@ -110,6 +112,7 @@ def test_one_at_a_time_equals_many_and_survives_saving(tmp_path):
         one.learn_one({"x0": "text"}, "a")
 
 
+@pytest.mark.long
 def test_a_frame_of_any_kinds_of_column_is_read_as_its_file_is(tmp_path):
     rng = np.random.default_rng(0)
     shop = rng.choice(["north", "south", "east"], 300)

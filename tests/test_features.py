@@ -196,6 +196,7 @@ def test_an_encoder_that_does_not_suit_the_rows_is_refused(bert, tmp_path, capsy
         assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
+@pytest.mark.long
 def test_a_text_benchmark_is_split_into_tasks(bert, tmp_path):
     (tmp_path / "text").mkdir()
     for seed, split in enumerate(("train", "test")):

@@ -48,6 +48,7 @@ def test_a_row_is_predicted_with_exactly_the_labels_that_have_arrived(delay, siz
     np.testing.assert_array_equal(found[due >= 0], y[due[due >= 0]])
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("method", ["mdl_mixture", "mdl_passive"])
 def test_no_label_acts_before_its_time(method):
     x, y = runs_of_labels(400)
@@ -75,6 +76,7 @@ def test_a_delayed_run_resumes_exactly_as_classes_arrive(tmp_path):
     assert_same((resumed.state, resumed.queue), (whole.state, whole.queue))
 
 
+@pytest.mark.long
 def test_the_command_scores_late_and_the_model_ends_with_every_label(tmp_path):
     x, y = runs_of_labels(300)
     labels = np.array(["up", "down", "last"])[np.append(y[:-5], [2] * 5)]
@@ -106,6 +108,7 @@ def test_the_estimator_with_late_labels_predicts_as_the_command_does():
     assert (np.array(found[100:]) == expected[100:]).mean() > 0.97
 
 
+@pytest.mark.long
 def test_a_tenth_of_the_labels_is_enough_and_a_copy_goes_on_alike():
     x, y = runs_of_labels(3000)
     model = DriftClassifier()

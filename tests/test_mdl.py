@@ -53,6 +53,7 @@ def test_predecessors_stay_within_the_association():
     assert adaptive.max() > 1 and (np.diff(np.maximum.accumulate(adaptive)) <= 2).all()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("family", ["prototypes", "probabilistic"])
 def test_the_active_algorithm_reuses_a_stored_model_when_its_concept_returns(family):
     rng = np.random.default_rng(0)

@@ -93,6 +93,7 @@ def test_a_member_without_weight_still_counts_towards_novelty(own_method, tmp_pa
     assert np.corrcoef(written, x[:50, 0])[0, 1] > 0.99
 
 
+@pytest.mark.long
 def test_an_ensemble_merges_and_forgets_exactly_when_all_its_members_can(own_method):
     def with_gate(**changes):
         def build(config, spec):

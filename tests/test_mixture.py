@@ -63,6 +63,7 @@ def test_frozen_experts_never_change_and_traces_are_logarithmic():
     assert traces.count("decide") == 3  # stacks of 8, 16 and 32
 
 
+@pytest.mark.long
 def test_the_mixture_remembers_what_fine_tuning_forgets():
     scores = {}
     for method in ("oddl_s2", "finetune"):
@@ -71,6 +72,7 @@ def test_the_mixture_remembers_what_fine_tuning_forgets():
     assert scores["oddl_s2"] > 0.9 > scores["finetune"]
 
 
+@pytest.mark.long
 def test_eq_32_picks_an_earlier_expert_when_its_task_returns():
     config, (x, y) = small_config("oddl_s2"), blobs([0, 1, 0], 400)
     nearest = parts.copy_nearest(parts.expert_model(config, SPEC))
@@ -80,6 +82,7 @@ def test_eq_32_picks_an_earlier_expert_when_its_task_returns():
     assert_same(newest.params, first.params)
 
 
+@pytest.mark.long
 def test_cached_outputs_equal_fresh_ones():
     learner, (x, y) = parts.make_learner(small_config("oddl_s", mixture__threshold=100.0), SPEC), blobs()
     state = scan(learner, x[:500], y[:500])
@@ -88,6 +91,7 @@ def test_cached_outputs_equal_fresh_ones():
     np.testing.assert_array_equal(state.cache.outputs.frozen[0], fresh)
 
 
+@pytest.mark.long
 def test_selection_keeps_the_highest_scores():
     learner, (x, y) = parts.make_learner(small_config("oddl_s", mixture__threshold=100.0), SPEC), blobs()
     before = scan(learner, x[:400], y[:400]).live
@@ -123,6 +127,7 @@ def test_overfitting_a_small_memory_is_no_shift():
     assert fitted(x, y, **{"expert.updates": 20}).model_.expansions == []
 
 
+@pytest.mark.long
 def test_a_change_of_labels_alone_is_a_shift():
     x, y = blobs([0, 0], 600)
     assert len(fitted(x, np.concatenate([y[:600], 1 - y[600:]])).model_.expansions) == 1
@@ -136,6 +141,7 @@ def test_a_shift_to_simpler_data_is_noticed_without_labels(tmp_path):
     assert results["expansions"] == [700]
 
 
+@pytest.mark.long
 def test_held_out_rows_never_reach_an_expert_and_count_against_the_memory():
     live = scan(parts.make_learner(small_config("oddl_plus", memory=400), SPEC), *blobs([0], 280)).live
     learned, held = live.memory, live.router.withheld
@@ -143,6 +149,7 @@ def test_held_out_rows_never_reach_an_expert_and_count_against_the_memory():
     assert not set(learned.x[: learned.size, 0].tolist()) & set(held.x[: held.size, 0].tolist())
 
 
+@pytest.mark.long
 def test_the_gate_forgets_nothing_and_serves_rare_classes():
     x, y = blobs(range(8), 400)
     kept = (y % 2 == 0) | (np.arange(len(y)) % 20 == 0)

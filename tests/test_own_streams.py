@@ -98,6 +98,7 @@ def test_tasks_by_class_for_a_learner_that_is_given_no_labels():
     assert stream.spec.num_classes == 0
 
 
+@pytest.mark.long
 def test_task_numbers_reach_the_scorer_and_not_the_learner(tmp_path):
     x, y = blobs([1, 0, 2], 101)
     x_test, y_test = blobs(rows=30, seed=1)

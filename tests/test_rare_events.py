@@ -236,6 +236,7 @@ def test_a_test_set_through_every_command(tmp_path, capsys, monkeypatch):
     assert "average precision over the stream" in (tmp_path / "runs.html").read_text()
 
 
+@pytest.mark.long
 def test_the_scikit_learn_estimator_changes_its_threshold_without_learning_again(tmp_path):
     x, y = payments(1000, names=(True, False))
     model = OnlineClassifier("ridge", settings=RIDGE, positive=False, threshold=0.1).fit(x, y)

@@ -59,6 +59,7 @@ def test_awkward_targets_are_ordinary(name):
     assert 0.85 < ((lower <= y[900:]) & (y[900:] <= upper)).mean() < 0.95
 
 
+@pytest.mark.long
 def test_late_and_missing_numbers(tmp_path):
     y = np.where(np.arange(ROWS) % 3 == 0, np.nan, SIGNAL + NOISE)
     config = regression_config(stream__label_delay=30)

@@ -103,6 +103,7 @@ def test_an_error_while_learning_leaves_the_model_as_it_was():
     np.testing.assert_array_equal(model.predict_proba(x), before)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["online", "drift"])
 def test_threads_predict_from_a_whole_state_while_one_learns(kind):
     x, y = table(800)
@@ -170,6 +171,7 @@ def test_a_regression_is_as_good_wherever_its_target_lies(level, noise):
     assert np.mean((lower <= y[300:]) & (y[300:] <= upper)) > 0.86
 
 
+@pytest.mark.long
 def test_a_run_scores_a_distant_target_as_it_does_a_near_one(tmp_path):
     x, _ = table(600)
     y = 3 * x["x0"] + table(600, seed=1)[0]["x0"]

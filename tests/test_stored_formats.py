@@ -89,6 +89,7 @@ def test_a_finished_run_is_still_the_same_run(stored, name, monkeypatch):
     assert before["method"] in oddl_jax.write_report(name).read_text()
 
 
+@pytest.mark.long
 def test_an_unfinished_run_resumes_in_place(stored):
     workdir = stored / "format1-continued" / "unfinished"
     with pytest.warns(UserWarning, match="unfinished"):
@@ -135,6 +136,7 @@ def test_format_2_answers_and_continues_as_its_release_did(stored, name, tmp_pat
         assert np.abs(found - recorded["continued"]).mean() < 3 * tolerance
 
 
+@pytest.mark.long
 def test_the_old_defaults_hold_under_todays_config_however_often_a_model_is_continued(stored, tmp_path):
     earlier = stored / "format2" / "colour_ridge"
     config = oddl_jax.get_config("custom", SMALL | {"method": "ridge"})

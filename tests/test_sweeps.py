@@ -95,6 +95,7 @@ def test_the_table_and_the_figure_compile_in_a_paper(runs):
     assert (runs / "paper.pdf").exists()
 
 
+@pytest.mark.long
 def test_figures_have_a_columns_width_and_score_only_the_classes_seen(tmp_path, capsys):
     x, y = blobs(rows=100)
     data = {"x_train": x, "y_train": y, "x_test": x, "y_test": y}

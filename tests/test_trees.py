@@ -35,6 +35,7 @@ def test_the_default_learns_thresholds_by_its_trees_in_any_order(fitted):
     assert fitted.model_.num_experts == 0
 
 
+@pytest.mark.long
 def test_its_probabilities_and_scores_work_under_jit_and_grad(fitted):
     x = np.nan_to_num(rules(20, seed=1)[0]).astype(np.float32)
     np.testing.assert_allclose(jax.jit(fitted.predict_proba)(x), fitted.predict_proba(x), atol=1e-4)

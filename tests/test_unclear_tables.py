@@ -161,6 +161,7 @@ def test_rare_categories_in_a_frame_are_counted():
     assert preprocessor.infer_schema(frame, oddl_jax.get_config("custom").stream, None).shape == [256]
 
 
+@pytest.mark.long
 def test_columns_and_labels_are_judged_by_every_row(tmp_path):
     late = range(12_000)
     columns = {
@@ -180,6 +181,7 @@ def test_columns_and_labels_are_judged_by_every_row(tmp_path):
     refuses(r"line 30002.*stream\.decimal", written(tmp_path, f"a;outcome\n{rows}1.234;x\n"))
 
 
+@pytest.mark.long
 def test_a_run_resumes_with_the_guesses_that_it_began_with(tmp_path, monkeypatch):
     x = np.random.default_rng(0).normal(size=(200, 1))
     frame = features_of(x, (50 + 6 * x[:, 0]).astype(int)).assign(town=[f"t{row // 10}" for row in range(200)])
