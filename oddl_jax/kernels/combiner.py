@@ -134,7 +134,7 @@ def select(
         return (LEAST_GAIN if left_out in optional else gain_of_few) - (nats - shortest), smaller, nats
 
     best, shortest = fit(usual, scores, y, importance)
-    while len(best.weights) > 1:
+    while len(best.weights) > max(len(required), 1):
         candidates = [name for name in reversed(best.weights) if name not in required]
         shortfall, smaller, nats = max(map(without, candidates), key=lambda outcome: outcome[0])
         if shortfall <= 0:

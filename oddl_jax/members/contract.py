@@ -97,4 +97,4 @@ class TrainedMember(NamedTuple):
     scores: Callable[[Any, Array, Array], Any]  # also given the others' probabilities, by which to choose an expert
     withheld_rows: int
     usual_weight: float
-    optional: bool = True  # whether it is left out unless it helps on those rows
+    required: bool = False  # whether it is used even if it does not help on those rows

@@ -274,10 +274,8 @@ class Ensemble:
         usual = combiner.unfitted({OTHERS: np.ones(1), name: _usual_weights(self.trained, evidence)}, 0, counts)
         scores = _scores(evidence) | {OTHERS: others[..., None]}
         importance = self._importance(rows.y, rows.weights * rows.have_others(counts), counts)
-        if self.trained.optional:
-            refinement = combiner.select(usual, scores, rows.y, importance, required=[OTHERS])
-        else:
-            refinement, _ = combiner.fit(usual, scores, rows.y, importance)
+        required = [OTHERS, name] if self.trained.required else [OTHERS]
+        refinement = combiner.select(usual, scores, rows.y, importance, required=required)
         hits = {member: each.classes == rows.y for member, each in evidence.items()}
         return readout._replace(
             solutions=readout.solutions | {name: solution},

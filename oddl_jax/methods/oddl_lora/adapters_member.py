@@ -66,4 +66,4 @@ def adapters_member(model: AdapterModel, route: Route | None) -> TrainedMember:
 
     # Adapters need no memory to learn, so they are kept where too few rows may be withheld to show that they help.
     withheld = model.settings.withheld
-    return TrainedMember("adapters", solve, scores, withheld, ADAPTER_WEIGHT, optional=withheld >= FEW_ROWS)
+    return TrainedMember("adapters", solve, scores, withheld, ADAPTER_WEIGHT, required=withheld < FEW_ROWS)
