@@ -87,6 +87,26 @@ def test_a_new_class_is_learned_without_a_solve_or_a_compilation(method, solves,
     assert (model.predict(x) == copy.deepcopy(model).predict(x)).mean() > 0.97
 
 
+def test_a_solve_is_due_when_the_sums_have_just_taken_a_block(solves):
+    x, y = rows(4200)
+    model = classifier("ridge").fit(x[:2700], y[:2700])
+    solved_at = []
+    for stop in range(2700, len(y), 20):
+        model.predict(x[:1])
+        solved_at += [stop] * (len(solves) - len(solved_at))
+        model.partial_fit(x[stop : stop + 20], y[stop : stop + 20])
+    assert solved_at == [2700, 4000]
+
+
+def test_room_for_more_classes_compiles_no_features_again(caplog):
+    x, y = rows(100, classes=3, width=17)  # no other test has compiled for this width
+    model = classifier("ridge")
+    with jax.log_compiles():
+        model.fit(x, y).predict(x[:4])
+        model.partial_fit(x[:4], ["p", "q", "r", "s"]).predict(x[:4])
+    assert [caplog.text.count(f"Compiling jit({name})") for name in ("fit", "_add")] == [1, 2]
+
+
 @each_method
 def test_learning_a_batch_copies_no_sums(method):
     model = classifier(method).fit(*rows(1100))

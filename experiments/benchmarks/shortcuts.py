@@ -82,7 +82,7 @@ def convolutions(is_used: bool) -> Work:
         return parts.replay_learner(config, spec, model=parts.expert_model(config, spec, backbone=Cnn(), vae=False))
 
     if not is_used:
-        mock.patch("oddl_jax.core.loop.is_slow_in_a_loop", lambda jaxpr: False).start()
+        mock.patch("oddl_jax.kernels.devices.is_slow_in_a_loop", lambda jaxpr: False).start()
     parts.register_method("cnn", build)
     model = oddl_jax.OnlineClassifier("cnn")
     return _warm(lambda: model.partial_fit(*_images(1500)))

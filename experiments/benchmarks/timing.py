@@ -1,5 +1,6 @@
 """Clocks. Imports nothing of JAX, so the peers' scripts can use it too."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -26,6 +27,7 @@ def seconds_of(work: Callable[[], Any]) -> float:
 
 def timed_process(command: list[str], environment: dict[str, str] | None = None) -> tuple[dict[str, float], str]:
     """Its seconds and peak memory, and what it printed."""
+    compileall.compile_dir(ROOT / "oddl_jax", quiet=1)  # as pip has done for the peers
     started = time.perf_counter()
     done = subprocess.run(
         [sys.executable, "-c", _LAUNCHER, *command],

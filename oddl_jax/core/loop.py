@@ -15,7 +15,6 @@ from oddl_jax.core.learner import Info, Learner, State, no_growth
 from oddl_jax.core.prequential import predict_then_learn, unless_unlabelled
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import compiling, devices, trees
-from oddl_jax.networks.convolution import is_slow_in_a_loop
 
 
 class Stepping(NamedTuple):
@@ -101,7 +100,8 @@ def _chunk(
 
     infos = trees.zeros_like_result(lambda: step(live, trees.take(batches, 0))[1], leading=(len(batches.y),))
     carry = _Carry(live, start, jnp.bool(False), infos)
-    if not devices.on_accelerator() and is_slow_in_a_loop(jax.make_jaxpr(step)(live, trees.take(batches, 0)).jaxpr):
+    program = jax.make_jaxpr(step)(live, trees.take(batches, 0)).jaxpr
+    if not devices.on_accelerator() and devices.is_slow_in_a_loop(program):
         carry = advance(carry)
     else:
         carry = jax.lax.while_loop(goes_on, advance, carry)

@@ -31,6 +31,11 @@ class Experts(NamedTuple):
     members: Callable[[State], tuple[Expert, ...]]
     evidence: Callable[[State], list[Batch]]
 
+    # The rest is for the package's own interfaces.
+
+    def scorer(self, state: State) -> "ExpertScorer":
+        return ExpertScorer(self.model, self.members(state))
+
 
 class ExpertScorer:
     """Trained experts, and the model whose functions they go through."""

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import PartitionSpec
 
-from oddl_jax.kernels import compiling
+from oddl_jax.kernels import compiling, trees
 
 AXIS = "devices"
+FAST_LAYOUT = ("NHWC", "HWIO", "NHWC")  # of a CPU's convolutions
 NOT_ONE_KERNEL: set[tuple[Callable, Any]] = set()  # the functions and static arguments that XLA has refused
 Result = TypeVar("Result")
 
@@ -35,15 +35,27 @@ def on_cpu(condition: bool) -> contextlib.AbstractContextManager:
 def branch(condition: Array, when_true: Callable[[], Result], when_false: Callable[[], Result]) -> Result:
     """`lax.cond` for a learner's step. A GPU would wait for the host to read the condition, so it computes both."""
     if on_accelerator():
-        return optax.tree.where(condition, when_true(), when_false())
+        return trees.where(condition, when_true(), when_false())
     return jax.lax.cond(condition, when_true, when_false)
 
 
 def update_if(condition: Array, update: Callable[[Result], Result], state: Result) -> Result:
     """`update(state)` or `state`. On a CPU it is a loop of one turn or none, which unlike `lax.cond` copies nothing."""
     if on_accelerator():
-        return optax.tree.where(condition, update(state), state)
+        return trees.where(condition, update(state), state)
     return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, state: update(state), state)
+
+
+def is_slow_in_a_loop(jaxpr: Any) -> bool:
+    """Whether a traced program has a convolution in another layout, as the gradients of `nn.Conv` are."""
+    fast = jax.lax.conv_dimension_numbers((1,) * 4, (1,) * 4, FAST_LAYOUT)
+    for equation in jaxpr.eqns:
+        if equation.primitive is jax.lax.conv_general_dilated_p and equation.params["dimension_numbers"] != fast:
+            return True
+        inner_programs = [value for value in jax.tree.leaves(equation.params) if hasattr(value, "eqns")]
+        if any(map(is_slow_in_a_loop, inner_programs)):
+            return True
+    return False
 
 
 def jit_as_one_kernel(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -97,9 +109,9 @@ def gathered(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, PartitionSpec())
 
 
-def jit_gathered(function: Callable[..., Any]) -> Callable[..., Any]:
+def jit_gathered(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """`compiling.jit`, for results that go into a state or to the host."""
-    return compiling.jit(functools.wraps(function)(lambda *arguments: gathered(function(*arguments))))
+    return compiling.jit(functools.wraps(function)(lambda *arguments: gathered(function(*arguments))), **options)
 
 
 def on_each_share(function: Callable[[Array], Array], rows: Array) -> Array:

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from oddl_jax.kernels import trees
+
 SETTLING_ROWS = 10  # no value is an outlier before a feature has this many
 QUARTILE_RATE = 0.1
 FENCE_SPREADS = 6.0  # an outlier lies this many interquartile ranges beyond a quartile,
@@ -66,7 +68,7 @@ def settle_moments(moments: Moments, x: Array, mask: Array, enough: float) -> Mo
         rows = jnp.where(starts_to_vary | has_grown, jnp.minimum(moments.rows, UNSETTLED_ROWS), moments.rows)
         added = _add_row(moments._replace(rows=rows), row)
         settled = moments._replace(lower_quartile=added.lower_quartile, upper_quartile=added.upper_quartile)
-        return _where((rows < enough) & ~jnp.isnan(row), added, settled)
+        return trees.where((rows < enough) & ~jnp.isnan(row), added, settled)
 
     return _scan_rows(step, moments, x, mask)
 
@@ -104,7 +106,7 @@ def with_late_features(old: Moments, new: Moments) -> Moments:
         low=jnp.minimum(new.low, centre),
         high=jnp.maximum(new.high, centre),
     )
-    return _where((old.deviation == 0) & (new.rows > 0), started, old)
+    return trees.where((old.deviation == 0) & (new.rows > 0), started, old)
 
 
 def _scan_rows(step: Callable[[Moments, Array], Moments], moments: Moments, x: Array, mask: Array) -> Moments:
@@ -114,16 +116,12 @@ def _scan_rows(step: Callable[[Moments, Array], Moments], moments: Moments, x: A
     return jax.lax.scan(lambda carried, row: (step(carried, row), None), moments, rows)[0]
 
 
-def _where(condition: Array, chosen: Moments, otherwise: Moments) -> Moments:
-    return Moments(*(jnp.where(condition, new, old) for new, old in zip(chosen, otherwise, strict=True)))
-
-
 def _add_row(moments: Moments, x: Array) -> Moments:
-    added = _where(_is_outlier(moments, x), moments, _welford_step(moments, x))
+    added = trees.where(_is_outlier(moments, x), moments, _welford_step(moments, x))
     lower, upper = _quartile_step(moments, x)
     added = added._replace(lower_quartile=lower, upper_quartile=upper)
-    added = _where(_is_inflated(added), _restarted(added), added)
-    return _where(jnp.isnan(x), moments, added)
+    added = trees.where(_is_inflated(added), _restarted(added), added)
+    return trees.where(jnp.isnan(x), moments, added)
 
 
 def _follow_row(moments: Moments, x: Array) -> Moments:
@@ -132,7 +130,7 @@ def _follow_row(moments: Moments, x: Array) -> Moments:
         jnp.abs(added.lower_quartile - added.mean), jnp.abs(added.upper_quartile - added.mean)
     )
     moved = (added.rows > SETTLING_ROWS) & (nearer_quartile > MOVED_DEVIATIONS * added.deviation)
-    return _where(moved & ~jnp.isnan(x), _restarted(added), added)
+    return trees.where(moved & ~jnp.isnan(x), _restarted(added), added)
 
 
 def _welford_step(moments: Moments, x: Array) -> Moments:

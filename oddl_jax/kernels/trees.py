@@ -21,6 +21,10 @@ def put(tree: Tree, index: Any, item: Any) -> Tree:
     return jax.tree.map(lambda leaf, new: leaf.at[index].set(new), tree, item)
 
 
+def where(condition: Array, chosen: Tree, otherwise: Tree) -> Tree:
+    return jax.tree.map(functools.partial(jnp.where, condition), chosen, otherwise)
+
+
 def repeat(item: Tree, times: int) -> Tree:
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (times, *jnp.shape(leaf))), item)
 

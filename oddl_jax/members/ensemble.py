@@ -21,9 +21,7 @@ from oddl_jax.members.intake import Absorption, Intake, IntakeState, Scaling
 from oddl_jax.settings.config import Config
 
 SAMPLE_ROWS = 1000
-# A readout is updated until it has gained this many rows, or grown by this share of its weight.
-MOST_UPDATES = 1000
-MOST_GROWTH = 0.1
+MOST_GROWTH = 0.1  # a readout is updated until it has grown by this share of its weight, or by about a block of rows
 # Between so few rows and the next prediction, a solve would be a long pause. So more growth is allowed.
 FEW_ROWS = 32
 MOST_SLOW_GROWTH = 1.0
@@ -37,13 +35,13 @@ class EnsembleState(NamedTuple):
 
 
 class Fit(NamedTuple):
-    """What the last solve found on held-out rows, and how much has been learned since."""
+    """What the last solve found on held-out rows, and when the next is due."""
 
     hits: dict[str, np.ndarray]  # whether each member alone is right on each withheld row
     usual_novelty: np.ndarray | None  # of a uniform sample of the stream
     with_novelty: tuple[str, ...]  # the members that count towards it
     combination: Combination
-    later_rows: int = 0
+    rows_left: int = 0
 
 
 class Readout(NamedTuple):
@@ -99,6 +97,10 @@ def in_use(readout: Readout, with_novelty: bool) -> Readout:
     needed = {name: np.bool_(weights[name] > 0 or (with_novelty and name in for_novelty)) for name in weights}
     solutions = {name: each for name, each in readout.solutions.items() if name in readout.needed or needed[name]}
     return readout._replace(solutions=solutions, needed={name: needed[name] for name in readout.needed})
+
+
+def usual_novelty(readout: Readout) -> Any:
+    return readout.fit.value and readout.fit.value.usual_novelty
 
 
 class Ensemble:
@@ -165,8 +167,12 @@ class Ensemble:
         if experts is not None and withheld is not None:
             return self._refined(readout, trees.take(evidence, slice(len(withheld.y))), experts, withheld)
         novelty = _novelty(evidence)
-        usual_novelty = None if novelty is None else novelty[_uniform(rows, standing, counts)]
-        return readout._replace(fit=trees.Memo(Fit({}, usual_novelty, _with_novelty(evidence), combination)))
+        of_stream = None if novelty is None else novelty[_uniform(rows, standing, counts)]
+        # The next solve comes just as the members have learned a block of rows, so that two pauses become one.
+        block = self.intake.capacity
+        rows_left = block - int(state.intake.waiting.offered)
+        rows_left += block * (rows_left < block / 2)
+        return readout._replace(fit=trees.Memo(Fit({}, of_stream, _with_novelty(evidence), combination, rows_left)))
 
     def predict(self, readout: Readout, x: Array) -> Prediction:
         """A member that the readout does not need is not evaluated, except on several devices."""
@@ -203,7 +209,7 @@ class Ensemble:
         if fit is None or rows.y.max() >= len(before):
             return None
         counts = (before + rows.by_class(len(before))).astype(np.float32)
-        fit = fit._replace(later_rows=fit.later_rows + len(rows.y))
+        fit = fit._replace(rows_left=fit.rows_left - len(rows.y))
         is_young = counts > YOUNG_FACTOR * fit.combination.counts
         if self._is_solve_due(readout, fit, rows, counts, is_young):
             return None
@@ -230,7 +236,7 @@ class Ensemble:
     ) -> bool:
         growth = counts.sum() / fit.combination.counts.sum() - 1
         of_young = rows.take(is_young[rows.y])
-        if fit.later_rows > MOST_UPDATES or self.intake.starts_to_vary(readout.scaling, of_young):
+        if fit.rows_left <= 0 or self.intake.starts_to_vary(readout.scaling, of_young):
             return True
         if len(rows.y) <= FEW_ROWS:
             return growth > MOST_SLOW_GROWTH

@@ -1,5 +1,7 @@
 """The gate: ridge regression on fixed random features, from running sums, so that it cannot forget."""
 
+import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +15,7 @@ from oddl_jax.kernels import chunks, devices, features, ridge, ridge_updates, tr
 from oddl_jax.kernels.precise import largest
 from oddl_jax.members import class_sample, intake
 from oddl_jax.members.contract import Evidence, Member, MemberEditing
-from oddl_jax.settings.config import Config
+from oddl_jax.settings.config import Config, GateSettings
 
 GATE_WEIGHT = 8.0  # turns its scores into logits
 CENTRE_ROWS = 200
@@ -29,6 +31,40 @@ NARROW_FILTERS = 128  # half of the usual number, for a quarter of the work
 class Extractor(NamedTuple):
     filters: Any  # `PatchFilters` for images, and a `Projection` for vectors
     centre: Array  # subtracting a rough mean keeps float32 sums accurate. It is zero until the filters are fitted
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureMap:
+    """It does not depend on the classes, so its compiled code is kept when there is room for more of them."""
+
+    settings: GateSettings  # with `filters` and `sparse` as they apply to these rows
+    with_bias: bool
+
+    def __call__(self, extractor: Extractor, x: Array) -> Array:
+        """Scaled rows (N, ...) -> (N, F)."""
+        if x.ndim == 2:
+            return features.projected_features(extractor.filters, x) - extractor.centre
+
+        def of_image(image: Array) -> Array:
+            # Averaging with the mirror image does the work of flip augmentation with half the features.
+            views = [image, image[:, ::-1]] if self.settings.mirror == "yes" else [image]
+            found = [features.image_features(extractor.filters, view, self.settings.tones) for view in views]
+            return sum(found[1:], found[0]) / len(views)
+
+        # One image's responses fit a CPU's cache; an accelerator wants many at once.
+        at_once = 125 if devices.on_accelerator() else None
+        by_share = devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x)
+        return by_share - extractor.centre
+
+    def fit(self, key: Array, x: Array, mask: Array) -> Extractor:
+        if x.ndim == 2:
+            filters: Any = features.fit_projection(key, x, mask, 8 * self.settings.filters, self.with_bias)
+        else:
+            filters = features.fit_patch_filters(key, x, mask, self.settings.filters)
+        if self.settings.sparse:
+            filters = features.sparse_projection(key, filters, x, mask)
+        first = self(Extractor(filters, jnp.zeros(())), x[:CENTRE_ROWS])
+        return Extractor(filters, first.mean(0, where=mask[:CENTRE_ROWS, None]))
 
 
 class GateState(NamedTuple):
@@ -80,6 +116,24 @@ def is_narrow(spec: Spec) -> bool:
     return not spec.is_image and not spec.pretrained and spec.without_inputs.first_size <= NARROW_ROW
 
 
+def _feature_map(config: Config, spec: Spec) -> FeatureMap:
+    is_encoded = bool(intake.encoded_spans(config, spec.without_inputs))
+    is_sketch = spec.words and spec.pretrained and not config.stream.encoder  # which is too noisy to gain from more
+    usual_filters = 512 if spec.is_colour or (is_encoded and not is_sketch) else 256
+    is_sparse = config.gate.sparse and is_narrow(spec) and not is_encoded
+    filters = config.gate.filters or (NARROW_FILTERS if is_sparse else usual_filters)
+    settings = dataclasses.replace(config.gate, filters=filters, sparse=is_sparse, ridge=0.0)
+    return FeatureMap(settings, with_bias=not is_encoded)
+
+
+_fit = devices.jit_gathered(FeatureMap.fit, static_argnums=0)
+
+
+@functools.partial(devices.jit_gathered, static_argnums=0)
+def _add(features_of: FeatureMap, sums: ridge.Sums, extractor: Extractor, rows: WeightedRows) -> ridge.Sums:
+    return ridge.accumulate(sums, devices.spread(features_of(extractor, rows.x)), rows.y, rows.weights)
+
+
 class _Gate:
     """Functions that share their settings. Nothing here changes after `__init__`."""
 
@@ -88,45 +142,22 @@ class _Gate:
         self.spec = spec.without_inputs
         self.with_novelty = with_novelty
         self.block_rows = intake.block_rows(config)
-        self.is_encoded = bool(intake.encoded_spans(config, self.spec))
-        is_sketch = spec.words and spec.pretrained and not config.stream.encoder  # which is too noisy to gain from more
-        usual_filters = 512 if spec.is_colour or (self.is_encoded and not is_sketch) else 256
-        self.is_sparse = config.gate.sparse and is_narrow(spec) and not self.is_encoded
-        self.filters = config.gate.filters or (NARROW_FILTERS if self.is_sparse else usual_filters)
-        self.fit = devices.jit_gathered(self._fit)
-        self.add = devices.jit_gathered(self._add)
+        self.features = _feature_map(config, spec)
 
     def init(self, key: Array) -> GateState:
-        extractor = trees.zeros_like_result(
-            self._fit, key, jnp.zeros((1, *self.spec.shape), self.spec.dtype), jnp.ones(1, bool)
-        )
+        one_row = jnp.zeros((1, *self.spec.shape), self.spec.dtype)
+        extractor = trees.zeros_like_result(self.features.fit, key, one_row, jnp.ones(1, bool))
         if not self.spec.is_image:  # a feature that is appended later takes its weights from here
             weights = jax.random.normal(jax.random.fold_in(key, 1), extractor.filters.weights.shape)
             extractor = extractor._replace(filters=extractor.filters._replace(weights=weights))
         return GateState(key, extractor, ridge.empty_sums(len(extractor.centre), self.spec.num_classes))
 
-    def features(self, extractor: Extractor, x: Array) -> Array:
-        """Scaled rows (N, ...) -> (N, F)."""
-        if not self.spec.is_image:
-            return features.projected_features(extractor.filters, x) - extractor.centre
-
-        def of_image(image: Array) -> Array:
-            # Averaging with the mirror image does the work of flip augmentation with half the features.
-            views = [image, image[:, ::-1]] if self.settings.mirror == "yes" else [image]
-            found = [features.image_features(extractor.filters, view, self.settings.tones) for view in views]
-            return sum(found[1:], found[0]) / len(views)
-
-        # One image's responses fit a CPU's cache; an accelerator wants many at once.
-        at_once = 125 if devices.on_accelerator() else None
-        by_share = devices.on_each_share(lambda share: jax.lax.map(of_image, share, batch_size=at_once), x)
-        return by_share - extractor.centre
-
     def learn(self, state: GateState, rows: WeightedRows) -> GateState:
         """The first rows determine the features. A few rows are less work as a short block, and only one more shape."""
         block = rows.in_chunks(SHORT if len(rows.y) <= SHORT else self.block_rows)[0]
         is_fitted = any(array.any() for array in jax.device_get((state.sums.counts, state.extractor.centre)))
-        extractor = state.extractor if is_fitted else self.fit(state.key, block.x, block.weights > 0)
-        return GateState(state.key, extractor, self.add(state.sums, extractor, block))
+        extractor = state.extractor if is_fitted else _fit(self.features, state.key, block.x, block.weights > 0)
+        return GateState(state.key, extractor, _add(self.features, state.sums, extractor, block))
 
     def forget(self, state: GateState, rows: WeightedRows) -> GateState:
         later = self.learn(state, rows._replace(weights=-rows.weights))
@@ -168,19 +199,6 @@ class _Gate:
         if not 1 / MOST_PENALTY_FACTOR < float(penalty) / last.penalty < MOST_PENALTY_FACTOR:
             return None
         return GateSolution(solution.extractor, jax.device_put(regression), trees.Memo(last._replace(inverse=inverse)))
-
-    def _fit(self, key: Array, x: Array, mask: Array) -> Extractor:
-        if self.spec.is_image:
-            filters: Any = features.fit_patch_filters(key, x, mask, self.filters)
-        else:
-            filters = features.fit_projection(key, x, mask, 8 * self.filters, not self.is_encoded)
-        if self.is_sparse:
-            filters = features.sparse_projection(key, filters, x, mask)
-        first = self.features(Extractor(filters, jnp.zeros(())), x[:CENTRE_ROWS])
-        return Extractor(filters, first.mean(0, where=mask[:CENTRE_ROWS, None]))
-
-    def _add(self, sums: ridge.Sums, extractor: Extractor, rows: WeightedRows) -> ridge.Sums:
-        return ridge.accumulate(sums, devices.spread(self.features(extractor, rows.x)), rows.y, rows.weights)
 
     def _evidence(self, solution: GateSolution, outputs: Array) -> Evidence:
         scores = ridge.class_scores(solution.regression, outputs)

@@ -1,5 +1,6 @@
 """How rows reach the members: in blocks, scaled alike for all, with one sample of them kept."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -76,6 +77,32 @@ def with_waiting(state: IntakeState, rows: WeightedRows) -> IntakeState:
     return state._replace(waiting=jax.device_put(waiting))
 
 
+@dataclasses.dataclass(frozen=True)
+class Scaler:
+    """It does not depend on the classes, so its compiled code is kept when there is room for more of them."""
+
+    spec: Spec
+    spans: Spans  # of an encoder's features
+    is_bounded: bool
+
+    def __call__(self, fitted: Scaling | None, x: Array) -> Array:
+        """Vectors (N, D) -> (N, F): each encoder's features at unit length, then the other columns, standardised.
+
+        An encoder's features share one scale. Scaling each by its own spread would blow up those that carry nothing.
+        """
+        if fitted is None:
+            return x
+        plain = self.spec.features_of(x)
+        encoded = [features.unit_length(jnp.nan_to_num(plain[:, start:stop])) for start, stop in self.spans]
+        others = plain[:, ~self.spec.without_inputs.lies_in(self.spans)] if self.spans else plain
+        standardise = scaling.bounded if self.is_bounded else scaling.squash
+        return jnp.concatenate([*encoded, fitted.column_weight * standardise(fitted.moments, others)], 1)
+
+
+_update_moments = devices.jit_gathered(scaling.update_moments)
+_with_late_features = devices.jit_gathered(scaling.with_late_features)
+
+
 class Intake:
     """`init`, `receive` and `scale` work under `jit`, and the other methods run on the host."""
 
@@ -90,8 +117,7 @@ class Intake:
         affordable_rows = MOST_SAMPLE_VALUES // self._features.first_size
         to_rescale_by = int(np.clip(affordable_rows, 2 * ROWS_AT_ONCE, MOST_SAMPLE_ROWS))
         self.sample_rows = max(sample_rows, to_rescale_by * self._rescales)
-        self._update_moments = devices.jit_gathered(scaling.update_moments)
-        self._with_late_features = devices.jit_gathered(scaling.with_late_features)
+        self.scale = Scaler(dataclasses.replace(spec, num_classes=0), self._spans, self._rescales)
 
     def init(self, key: Array) -> IntakeState:
         # A feature that was appended is a new category's, so it was zero in the earlier rows, and not blank.
@@ -106,19 +132,6 @@ class Intake:
         """Also returns whether the waiting rows must be absorbed before the next batch."""
         waiting = memory.append(state.waiting, batch, jnp.ones(len(batch.y)) if weights is None else weights)
         return state._replace(waiting=waiting), waiting.offered + self.batch_size > self.capacity
-
-    def scale(self, fitted: Scaling | None, x: Array) -> Array:
-        """Vectors (N, D) -> (N, F): each encoder's features at unit length, then the other columns, standardised.
-
-        An encoder's features share one scale. Scaling each by its own spread would blow up those that carry nothing.
-        """
-        if fitted is None:
-            return x
-        plain = self.spec.features_of(x)
-        encoded = [features.unit_length(jnp.nan_to_num(plain[:, start:stop])) for start, stop in self._spans]
-        standardise = scaling.bounded if self._rescales else scaling.squash
-        columns = standardise(fitted.moments, x[:, self._columns] if self._spans else plain)
-        return jnp.concatenate([*encoded, fitted.column_weight * columns], 1)
 
     def scaled(self, fitted: Scaling | None, rows: WeightedRows) -> WeightedRows:
         if fitted is None:
@@ -149,7 +162,7 @@ class Intake:
             return self._rescaled(later, rows)
         if state.scaling and not state.scaling.column_weight:
             x, _, weights = rows.in_chunks(self.capacity)[0]
-            moments = self._update_moments(scaling.empty_moments(len(self._columns)), x[:, self._columns], weights > 0)
+            moments = _update_moments(scaling.empty_moments(len(self._columns)), x[:, self._columns], weights > 0)
             later = later._replace(scaling=self._fitted(moments, rows))
         return Absorption(later, rows)
 
@@ -164,7 +177,7 @@ class Intake:
             starts_to_vary = self.starts_to_vary(state.scaling, rows)
             may_not_suit = self._looks_shifted(state.scaling, rows)
             if starts_to_vary:
-                moments = self._with_late_features(state.scaling.moments, self._moments_of(rows))
+                moments = _with_late_features(state.scaling.moments, self._moments_of(rows))
                 state = state._replace(scaling=state.scaling._replace(moments=moments))
             is_suspect = may_not_suit or (starts_to_vary and is_whole)
             if not is_suspect or self._distortion(state, some) < (

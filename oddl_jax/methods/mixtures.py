@@ -8,7 +8,7 @@ from oddl_jax.experts.model import ExpertModel
 from oddl_jax.methods.oddl.contracts import ExpansionRule, Initialiser, MemoryPolicy, Router
 from oddl_jax.methods.oddl.learner import assemble, paper_parts
 from oddl_jax.methods.oddl_lora import learner as oddl_lora
-from oddl_jax.methods.oddl_plus.learner import with_networks
+from oddl_jax.methods.oddl_plus.networks import with_networks
 from oddl_jax.settings.config import Config
 
 
@@ -63,5 +63,5 @@ def mixture_learner(
     given = {"rule": rule, "policy": policy, "initialiser": initialiser, "router": router}
     replacements: dict = {name: part for name, part in given.items() if part is not None}
     if base == "oddl_plus":
-        return with_networks(config, model, replacements)
+        return with_networks(config, spec, model, replacements)
     return assemble(config, model, paper_parts(config, model, base)._replace(**replacements), config.memory)

@@ -1,7 +1,7 @@
 """Predicting any number of rows with a trained learner."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.learner import Learner, Prediction, State
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
-from oddl_jax.experts.scoring import ExpertScorer
 from oddl_jax.kernels import compiling
 from oddl_jax.kernels.chunks import CHUNK, apply_in_chunks, size_for
 from oddl_jax.model.factory import device_for
 from oddl_jax.model.novelty import novelty_threshold, required_novelty
 from oddl_jax.model.trainer import Progress, Trainer
+
+if TYPE_CHECKING:
+    from oddl_jax.experts.scoring import ExpertScorer
 
 MOST_LATER_ROWS = 1000  # that are kept for updating a readout
 WIDE_ROW = 100  # for narrower rows padding costs little, and a row's prediction is then the same in any batch
@@ -83,9 +85,9 @@ class Predictor:
         return self._learner_and_readout[1]
 
     @functools.cached_property
-    def experts(self) -> ExpertScorer | None:
+    def experts(self) -> "ExpertScorer | None":
         view = self.learner.experts
-        return ExpertScorer(view.model, view.members(self.state)) if view else None
+        return view.scorer(self.state) if view else None
 
     @property
     def num_experts(self) -> int:
@@ -98,7 +100,7 @@ class Predictor:
         return self.experts is not None and self.experts.model.has_vae
 
     @property
-    def vaes(self) -> ExpertScorer:
+    def vaes(self) -> "ExpertScorer":
         if self.experts is None or not self.has_vaes:
             raise OddlError(
                 "this model has no VAE, so it cannot sample or reconstruct rows. ODDL's methods can, and so can "

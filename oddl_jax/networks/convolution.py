@@ -6,18 +6,15 @@ the input's gradient is written in the fast layout from the start, and the kerne
 That routine also declines a map smaller than the kernel, so the smallest maps are one matrix product.
 """
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from oddl_jax.kernels.devices import on_accelerator
+from oddl_jax.kernels.devices import FAST_LAYOUT, on_accelerator
 from oddl_jax.kernels.stacks import even_block
 
-LAYOUT = ("NHWC", "HWIO", "NHWC")
 PIXELS_AT_ONCE = 1024  # their shifted copies fit a core's cache
 SMALL_SIDE = 8
 FEW_CHANNELS = 8
@@ -27,20 +24,8 @@ ALL_TAPS = [(down, across) for down in range(3) for across in range(3)]
 PREFERS_PRODUCTS = jax.__version_info__[:2] == (0, 10)
 
 
-def is_slow_in_a_loop(jaxpr: Any) -> bool:
-    """Whether a traced program has a convolution in another layout, as the gradients of `nn.Conv` are."""
-    fast = lax.conv_dimension_numbers((1,) * 4, (1,) * 4, LAYOUT)
-    for equation in jaxpr.eqns:
-        if equation.primitive is lax.conv_general_dilated_p and equation.params["dimension_numbers"] != fast:
-            return True
-        inner_programs = [value for value in jax.tree.leaves(equation.params) if hasattr(value, "eqns")]
-        if any(map(is_slow_in_a_loop, inner_programs)):
-            return True
-    return False
-
-
 def plain_convolution(x: Array, kernel: Array, stride: int = 1) -> Array:
-    return lax.conv_general_dilated(x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=LAYOUT)
+    return lax.conv_general_dilated(x, kernel, (stride, stride), ((1, 1), (1, 1)), dimension_numbers=FAST_LAYOUT)
 
 
 def _taps(x: Array, offsets: list[tuple[int, int]], stride: int = 1) -> Array:

@@ -163,7 +163,7 @@ class Router(NamedTuple, Generic[PartState, Readout]):
         all experts, the active one included.
       predict: `predict(readout, x) -> Prediction` predicts the rows x, under `jit`.
       usual_novelty: as in `Learner`.
-      combining: as in `Learner`.
+      combining: gives the weights of its members, if it is a built-in router that has any.
     """
 
     init: Callable[[Array], PartState]

@@ -6,10 +6,10 @@ from oddl_jax.core.learner import Learner
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.experts.adapters import AdapterModel
-from oddl_jax.members.combined import as_router
 from oddl_jax.members.densities import density_member
 from oddl_jax.members.ensemble import Ensemble
 from oddl_jax.members.gate import gate_member
+from oddl_jax.members.router import as_router
 from oddl_jax.members.tfidf import text_members
 from oddl_jax.methods.oddl.contracts import ExpansionRule, Initialiser, ReviewContext, Router
 from oddl_jax.methods.oddl_lora import experts

@@ -10,10 +10,10 @@ from oddl_jax.core.batch import Batch, WeightedRows
 from oddl_jax.core.spec import Spec
 from oddl_jax.experts.model import ExpertModel
 from oddl_jax.kernels import combiner
-from oddl_jax.members.combined import as_router
 from oddl_jax.members.ensemble import SAMPLE_ROWS, Ensemble, EnsembleState, Readout
 from oddl_jax.members.gate import gate_member
 from oddl_jax.members.intake import Absorption
+from oddl_jax.members.router import as_router
 from oddl_jax.methods.oddl.contracts import Router
 from oddl_jax.methods.oddl_plus.experts_member import experts_member
 from oddl_jax.settings.config import Config, GateSettings
@@ -129,7 +129,7 @@ class Gate:
           rows: NumPy arrays `x`, `y` and positive `weights`.
 
         Returns:
-          The new readout, or None if a row is of a new class or if so much has changed that it is time to solve again.
+          The new readout, or None if so much has changed that it is time to solve again.
         """
         return self._ensemble.update(readout, rows)
 
