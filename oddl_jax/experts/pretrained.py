@@ -1,5 +1,6 @@
 """The stream's pretrained encoder as a network that can be trained: with adapters, prompts or other weights."""
 
+import functools
 import math
 from typing import Any
 
@@ -51,14 +52,20 @@ def new_adapters(spec: Spec, key: Array, rank: int) -> Weights:
       A pytree with a random matrix "down" (rank, inputs) and a zero matrix "up" (rank, outputs) for each map.
     """
     require_encoder(spec)
+    weights = sorted(traverse_util.flatten_dict(spec.encoder.weights).items())
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(weights)))
+
+    @functools.cache  # a draw of its own for each map would take seconds to compile
+    def draws(fan_in: int) -> Array:
+        return jax.vmap(lambda key: jax.random.uniform(key, (rank, fan_in), minval=-1))(keys)
+
     adapters = {}
-    for index, (path, kernel) in enumerate(sorted(traverse_util.flatten_dict(spec.encoder.weights).items())):
+    for index, (path, kernel) in enumerate(weights):
         *owner, name = path
         if name != "kernel" or kernel.ndim != 2 or owner[-1] in _WITHOUT_ADAPTER:
             continue
         fan_in, fan_out = kernel.shape
-        uniform = jax.random.uniform(jax.random.fold_in(key, index), (rank, fan_in), minval=-1)
-        adapters[*owner, "down"] = uniform / math.sqrt(fan_in)
+        adapters[*owner, "down"] = draws(fan_in)[index] / math.sqrt(fan_in)
         adapters[*owner, "up"] = jnp.zeros((rank, fan_out))
     return traverse_util.unflatten_dict(adapters)
 
