@@ -46,6 +46,7 @@ def test_an_update_is_the_weighted_least_squares_solution():
 
 @each_method
 @pytest.mark.parametrize("first_rows", [2950, long(100_000)])
+@pytest.mark.thorough("100000-oddl_plus", "100000-ridge")
 def test_predicting_after_each_label_solves_once_and_equals_the_bulk_result(method, first_rows, solves):
     x, y = rows(first_rows + 123)
     model = classifier(method).fit(x[:first_rows], y[:first_rows])
@@ -89,13 +90,13 @@ def test_a_new_class_is_learned_without_a_solve_or_a_compilation(method, solves,
 
 def test_a_solve_is_due_when_the_sums_have_just_taken_a_block(solves):
     x, y = rows(4200)
-    model = classifier("ridge").fit(x[:2700], y[:2700])
+    model = classifier("ridge").fit(x[:2800], y[:2800])
     solved_at = []
-    for stop in range(2700, len(y), 20):
+    for stop in range(2800, len(y), 20):
         model.predict(x[:1])
         solved_at += [stop] * (len(solves) - len(solved_at))
         model.partial_fit(x[stop : stop + 20], y[stop : stop + 20])
-    assert solved_at == [2700, 4000]
+    assert solved_at == [2800, 4000]
 
 
 def test_room_for_more_classes_compiles_no_features_again(caplog):

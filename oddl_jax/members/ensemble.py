@@ -171,7 +171,7 @@ class Ensemble:
         # The next solve comes just as the members have learned a block of rows, so that two pauses become one.
         block = self.intake.capacity
         rows_left = block - int(state.intake.waiting.offered)
-        rows_left += block * (rows_left < block / 2)
+        rows_left += block * (rows_left < block / 4)
         return readout._replace(fit=trees.Memo(Fit({}, of_stream, _with_novelty(evidence), combination, rows_left)))
 
     def predict(self, readout: Readout, x: Array) -> Prediction:

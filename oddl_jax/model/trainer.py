@@ -125,9 +125,9 @@ class Trainer:
         return sum(leaf.nbytes for leaf in jax.tree.leaves((self.state, self.waiting, self.queue)))
 
     def compiles_quickly(self, rows: int = 0) -> bool:
-        """For work on that many more rows. A solved model of a few vectors takes far longer to compile than to run."""
+        """For work on that many rows. A solved model of a few vectors takes far longer to compile than to run."""
         most_rows = np.clip(QUICK_VALUES // self.spec.size, SHORT, QUICK_ROWS)
-        is_small = bool(self.samples_seen + rows <= most_rows) and not self.spec.is_image
+        is_small = bool(max(self.samples_seen, rows) <= most_rows) and not self.spec.is_image
         abilities = self.learner.abilities
         is_solved = abilities.updating or (abilities.combining and self.spec.inputs)  # adapters train in `grow`
         return self.config.run.quick_compile or (is_small and bool(is_solved))
