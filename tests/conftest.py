@@ -1,6 +1,7 @@
 import functools
 import gc
 import http.server
+import itertools
 import os
 import sys
 import tempfile
@@ -22,12 +23,25 @@ os.environ.update(
     no_proxy="127.0.0.1",
 )
 # The models here are tiny, so compiling is nearly all of the time. These flags cut it fivefold.
-# XLA aborts on a flag that it does not know, so the second is used only where it is known to exist.
+# XLA aborts on a flag that it does not know, so the later ones are used only where they are known to exist.
 QUICK_COMPILES = "--xla_backend_optimization_level=0"
 if metadata.version("jaxlib").startswith("0.10."):
-    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false"
+    QUICK_COMPILES += " --xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 os.environ.setdefault("XLA_FLAGS", QUICK_COMPILES)
 gc.set_threshold(50_000)  # tracing makes many objects, and each collection walks all that JAX has cached
+
+
+def is_thorough(item):
+    """The mark names some cases of a test by their ids, or all cases `but` some, or else the whole test."""
+    mark = item.get_closest_marker("thorough")
+    case = item.name.partition("[")[2].removesuffix("]")
+    return mark is not None and (case in mark.args if mark.args else case not in mark.kwargs.get("but", ()))
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("ODDL_THOROUGH") != "1":
+        config.hook.pytest_deselected(items=list(filter(is_thorough, items)))
+        items[:] = itertools.filterfalse(is_thorough, items)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -248,6 +248,7 @@ def test_the_emulation_rounds_the_products_that_an_accelerator_would(precision, 
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_changes_price_survives_bfloat16():
     """Far from the origin and nearly collinear, where a covariance from rounded sums is not even positive."""
     rng = np.random.default_rng(0)
@@ -273,6 +274,7 @@ def test_a_changes_price_survives_bfloat16():
 
 @pytest.mark.parametrize("method", ["oddl_plus", "mdl_mixture"])
 @pytest.mark.long
+@pytest.mark.thorough("oddl_plus")
 def test_a_method_learns_alike_under_bfloat16(method):
     x, y = blobs(rows=400)
 

@@ -94,12 +94,14 @@ def test_adapters_that_have_learned_nothing_useful_are_left_out(bert):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_the_budget_of_experts_holds(bert):
     model = lora(bert, **{"mixture.max_experts": 2}).fit(*reviews(DOMAINS, 250))
     assert model.model_.num_experts == 2
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_table_with_two_texts_and_a_number(bert):
     (titles, labels), (notes, _) = reviews(["film"], 900), reviews(["shop"], 900, seed=1)
     amounts = 1.7e9 + np.random.default_rng(0).choice([-10.0, 10.0], 900)
@@ -123,6 +125,7 @@ def test_a_table_with_two_texts_and_a_number(bert):
         ("oddl_s2", {"expert.vae_width": 8, "mixture.probes": 4, "mixture.check_every": 400, "mixture.threshold": 2}),
     ],
 )
+@pytest.mark.thorough("oddl_s2-settings6", "replay-settings4", "er_ace-settings5")
 def test_the_baselines_train_through_the_encoder(bert, tmp_path, method, settings):
     if method in ("replay", "er_ace", "oddl_s2"):
         shared = {"expert.classifier": "pretrained", "expert.learning_rate": 0.01, "expert.minibatch": 20}
@@ -279,6 +282,7 @@ def test_prompts_act_as_further_tokens_of_transformers(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("architecture", ["bert", "mpnet", *IMAGE_MODELS])
+@pytest.mark.thorough("mpnet", "vit")
 def test_adapters_give_the_outputs_and_gradients_of_peft(tmp_path, architecture):
     peft, torch = pytest.importorskip("peft"), pytest.importorskip("torch")
     model, rows, their_rows = tiny_reference(architecture, tmp_path)
@@ -329,6 +333,7 @@ def test_adapters_give_the_outputs_and_gradients_of_peft(tmp_path, architecture)
 
 @pytest.mark.long
 @pytest.mark.parametrize("architecture", ["dinov2", "resnet"])
+@pytest.mark.thorough("resnet")
 def test_images_through_adapters(tmp_path, architecture):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     torch.manual_seed(0)

@@ -136,6 +136,7 @@ def test_cn_dpm_predicts_a_class_that_is_only_in_its_short_term_memory():
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_run_trains_cn_dpms_provisional_expert_only_to_predict(monkeypatch, tmp_path):
     asked = []
 
@@ -152,6 +153,7 @@ def test_a_run_trains_cn_dpms_provisional_expert_only_to_predict(monkeypatch, tm
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_cn_dpm_says_when_it_runs_out_of_room():
     with pytest.warns(UserWarning, match="Raise cn_dpm.max_experts"):
         assert accuracy(trained("cn_dpm", cn_dpm__max_experts=2), [0, 2]) > 0.9
@@ -170,6 +172,7 @@ def test_er_aug_says_that_it_cannot_augment_vectors():
 
 @pytest.mark.parametrize("method", ["derpp", "gdumb", "cn_dpm"])
 @pytest.mark.long
+@pytest.mark.thorough("cn_dpm", "gdumb")
 def test_it_runs_on_an_encoders_features_while_classes_grow(method, tmp_path):
     images = np.clip(128 + 8 * X, 0, 255).astype(np.uint8).reshape(-1, 2, 3)
     data = {"x_train": images, "y_train": Y, "x_test": images[::5], "y_test": Y[::5]}
@@ -188,6 +191,7 @@ def test_a_copy_of_a_baselines_file_is_a_method_of_ones_own(tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_the_rule_on_labels_expands_once_for_each_task_whatever_the_seed():
     for seed in range(4):
         trainer = trained("oddl", *blobs(range(5)), seed=seed, mixture__reference="labels", **PATIENT)

@@ -86,6 +86,7 @@ def test_kill_9_at_each_stage_of_a_save(arguments, finished, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.long
+@pytest.mark.thorough("2")
 def test_a_signal_saves_and_stops(number, arguments, finished, tmp_path):
     with subprocess.Popen(
         [*ODDL, *arguments, f"--workdir={tmp_path}"], cwd=ROOT, stderr=subprocess.PIPE, text=True

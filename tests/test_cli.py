@@ -11,6 +11,7 @@ import oddl_jax
 from oddl_jax.data.benchmarks import image_sets
 
 NAMES = np.array(["=SUM(A1)", "b", "c", "d", "e", "f"])
+ONE_EVALUATION = "--set=run.evaluations=1"  # each one fits the trees again
 
 
 @pytest.mark.core
@@ -78,7 +79,7 @@ def test_two_array_files_equal_their_join_and_predictions_use_the_users_labels(t
     (x, y), (x_test, y_test) = blobs(rows=401), blobs(rows=30, seed=1)
     for name, rows in (("all", slice(None)), ("first", slice(555)), ("second", slice(555, None))):
         np.savez(tmp_path / f"{name}.npz", x_train=x[rows], y_train=NAMES[y[rows]], x_test=x_test, y_test=NAMES[y_test])
-        flags = [f"--continue_from={tmp_path / 'first'}"] if name == "second" else SMALL_FLAGS
+        flags = [f"--continue_from={tmp_path / 'first'}"] if name == "second" else [*SMALL_FLAGS, ONE_EVALUATION]
         assert (
             oddl("train", "--config=custom", f"--data={tmp_path / name}.npz", f"--workdir={tmp_path / name}", *flags)
             == 0
@@ -103,6 +104,7 @@ def test_two_array_files_equal_their_join_and_predictions_use_the_users_labels(t
 
 @pytest.mark.long
 @pytest.mark.parametrize("size", [1, 10])
+@pytest.mark.thorough("1")
 def test_two_tables_equal_their_join_and_predict_matches_columns_by_name(size, tmp_path):
     x, y = blobs([0, 1], 201)
     frame = pd.DataFrame(x).add_prefix("x").assign(kind=NAMES[1 + y])
@@ -139,6 +141,7 @@ def test_density_without_labels(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["replay", "oddl_s2"])
+@pytest.mark.thorough("oddl_s2")
 def test_the_recorded_terms_follow_what_is_learned(method, tmp_path):
     oddl_jax.train(
         oddl_jax.get_config("split_digits", {"method": method, "run.diagnostics": True}), tmp_path, quiet=True

@@ -31,6 +31,7 @@ def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus"])
+@pytest.mark.thorough("ridge")
 def test_a_model_of_few_rows_is_the_same_without_its_padding(method):
     """Rows are padded to 256, or if there are more to 1,000. So copies of them change the padding alone."""
     y = np.arange(94) % 3

@@ -38,6 +38,7 @@ def rare_classes(count):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus", "networks", "class_experts", "replay", "gdumb"])
+@pytest.mark.thorough("gdumb", "class_experts")
 def test_probabilities_follow_the_stream_unless_classes_are_to_count_equally(method):
     x, y = rare_classes(10_000)
     train, test = (x[:5000], y[:5000]), (x[5000:], y[5000:])
@@ -78,6 +79,7 @@ def test_class_weights_are_checked_and_the_benchmarks_ask_for_them():
     [("class_experts", 32), *((method, width) for method in ("class_experts", "ridge") for width in (1, 64, 130)),
      ("oddl_plus", 3)],
 )  # fmt: skip
+@pytest.mark.thorough("class_experts-1", "class_experts-64", "class_experts-130", "ridge-64", "ridge-130")
 def test_probabilities_are_finite_for_any_number_of_classes_and_rows(method, width):
     random = np.random.default_rng(width)
     for classes, rows, spread in [(1, 1, 1), (2, 2, 1), (3, 40, 0), (10, 11, 1), (10, 300, 1e-4), (10, 1200, 1)]:
@@ -306,6 +308,7 @@ def test_the_first_piece_does_not_fix_a_columns_kind(kind, first, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind, first", TURNS)
+@pytest.mark.thorough("category-nan", "text-no comment", "date-never")
 def test_the_first_file_does_not_fix_a_columns_kind(kind, first, tmp_path):
     rows, y = turning(kind, first, 100, 1500)
     for name, part in (("first", slice(100)), ("second", slice(100, 1200))):
@@ -322,6 +325,7 @@ def test_the_first_file_does_not_fix_a_columns_kind(kind, first, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind, first, is_loaded", [("number", "unknown", False), ("text", "ok", True)])
+@pytest.mark.thorough("text-ok-True")
 def test_the_first_value_does_not_fix_a_keys_kind(kind, first, is_loaded, tmp_path):
     rows, y = turning(kind, first, 1, 600)
     model = DriftClassifier()
@@ -381,6 +385,7 @@ def test_categories_that_come_late_get_features_of_their_own(settings):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_continued_run_makes_room_for_new_categories(tmp_path):
     x, y = towns(30, seed=0)
     for name, rows in (("first", slice(300)), ("second", slice(300, None))):
@@ -394,6 +399,7 @@ def test_a_continued_run_makes_room_for_new_categories(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["mdl_mixture", "mdl_passive", "mdl_active"])
+@pytest.mark.thorough("mdl_active", "mdl_passive")
 def test_a_new_key_erases_nothing_and_is_learned_alike_after_a_save(method, tmp_path):
     old = pd.DataFrame(normal(2500, 2, seed=0), columns=["a", "b"])
     model = DriftClassifier(method)

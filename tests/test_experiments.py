@@ -83,6 +83,7 @@ def test_published_benchmarks_come_from_clean_commits():
 
 @pytest.mark.long
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_a_sweep_spreads_its_runs_and_resumes(tmp_path):
     command = [sys.executable, "-m", "experiments.sweep", "--configs=split_digits", "--methods=finetune", "--seeds=0,1"]
     command += [

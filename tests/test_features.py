@@ -154,6 +154,7 @@ def test_photographs_of_any_size_through_a_function(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["oddl_s2", "oddl_u"])
+@pytest.mark.thorough("oddl_u")
 def test_a_benchmark_takes_an_encoder_and_encodes_only_the_rows_that_it_uses(method, tmp_path):
     encoded = []
 
@@ -237,6 +238,7 @@ def test_the_threshold_is_the_conformal_quantile():
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_experts_that_trail_the_gate_stop_and_those_that_keep_up_go_on(tmp_path):
     rng = np.random.default_rng(0)
     y = rng.integers(4, size=2600)

@@ -50,6 +50,7 @@ def agreement(probabilities, recorded):
 
 
 @pytest.mark.parametrize("name", [*SUMS, *map(long, MORE_SUMS + TRAINED)])
+@pytest.mark.thorough("networks-vectors")
 def test_it_gives_the_same_labels_and_continues(stored, name, tmp_path):
     recorded = np.load(stored / name / "recorded.npz")
     x, y = rows(stored, name, "test")

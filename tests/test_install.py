@@ -17,6 +17,7 @@ def run(*command, **options):
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
+@pytest.mark.thorough("git")
 def test_oddl_works_when_installed(route, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for folder in ("oddl_jax", "experiments"):

@@ -159,6 +159,7 @@ def oddl_predict(workdir, data):
 
 
 @pytest.mark.parametrize("journey", JOURNEYS)
+@pytest.mark.thorough("photographs", "adapters", "regression")
 def test_on_the_command_line(journey):
     journey.write()
     first, first_test, later, later_test = (part + journey.suffix for part in PARTS)
@@ -181,6 +182,7 @@ def test_on_the_command_line(journey):
 
 
 @pytest.mark.parametrize("journey", JOURNEYS)
+@pytest.mark.thorough("table")
 def test_in_python(journey):
     journey.write()
     model = getattr(oddl_jax, journey.estimator)(*filter(None, [journey.method]), encoder=journey.encoder)

@@ -100,6 +100,7 @@ def test_the_pure_functions_take_numpy_arrays(trained):
 
 
 @pytest.mark.long
+@pytest.mark.thorough(but=("replay", "oddl_s2", "ridge", "mdl_mixture"))
 def test_jit_equals_eager(config, trained):
     batch = Batch(X[-10:], Y[-10:] * (trained.spec.num_classes > 0), np.ones(10, bool))
     eager, compiled = (
@@ -128,6 +129,7 @@ def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(trained):
 
 
 @pytest.mark.long
+@pytest.mark.thorough(but=("replay", "oddl_s2", "oddl_plus", "mdl_mixture"))
 def test_batch_size_one(config):
     trainer = start(config.override({"stream.batch_size": 1}))
     progress = feed(trainer, X[:60], Y[:60])

@@ -34,6 +34,7 @@ def test_no_label_or_later_batch_changes_an_earlier_prediction(method, size):
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_predecessors_stay_within_the_association():
     """Six concepts take turns, so the best predecessor lies six models back."""
     rng = np.random.default_rng(0)
@@ -124,6 +125,7 @@ def test_words_are_checked():
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_room_that_is_made_ahead_for_later_classes_changes_no_prediction():
     rng = np.random.default_rng(0)
     y = np.append(rng.integers(0, 4, 60), rng.integers(0, 90, 400))

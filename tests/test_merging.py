@@ -47,6 +47,7 @@ def table(count, seed, shops):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus"])
+@pytest.mark.thorough("ridge")
 def test_tables_with_other_categories_and_origins_merge_by_their_rows(method):
     shops = [f"shop {number}" for number in range(24)]
     parts = [table(1200, 0, shops[:5]), table(1500, 1, shops[:2:-1]), table(40, 2, shops[:2])]

@@ -110,6 +110,7 @@ def test_the_budget_discards_one_of_the_closest_pair():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.long
+@pytest.mark.thorough("1", "2")
 def test_description_length_finds_each_task_under_any_numbering_and_resumes_old_ones(seed, tmp_path):
     x, y = blobs([0, 1, 2, 0, 1], 410, seed)
     renumbered = np.random.default_rng(seed).permutation(16)[y]
@@ -121,6 +122,7 @@ def test_description_length_finds_each_task_under_any_numbering_and_resumes_old_
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_overfitting_a_small_memory_is_no_shift():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(4000, FEATURES)), rng.integers(0, 10, 4000)

@@ -141,6 +141,7 @@ def test_an_optimizer_takes_the_steps_that_optax_would(name):
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.thorough("nnx")
 def test_a_mixture_of_them_grows_gains_classes_resumes_and_samples(kind, tmp_path):
     def factory(config, spec):
         model = parts.expert_model(config, spec, optimizer=optax.adamw(0.01), **networks(kind))

@@ -242,6 +242,7 @@ def test_the_area_is_the_mean_accuracy_of_models_trained_on_each_beginning(overl
 
 
 @pytest.mark.long
+@pytest.mark.thorough
 def test_a_resumed_si_blurry_run_has_the_same_area(overlapping, tmp_path, monkeypatch):
     config = ridge(stream__order="si_blurry", run__checkpoint_seconds=0)
     whole = oddl_jax.train(config, tmp_path / "whole", data=overlapping, quiet=True)

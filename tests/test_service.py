@@ -66,6 +66,7 @@ def check_all_or_nothing(model, learn, answers, tries):
 
 
 @pytest.mark.parametrize("method", ["replay", long("ridge"), long("oddl_plus")])
+@pytest.mark.thorough("oddl_plus")
 def test_an_interrupted_partial_fit_learns_all_of_its_rows_or_none(method):
     x, y = table(1500)
     model = OnlineClassifier(method, settings=SMALL).fit(x[:205], y[:205])

@@ -71,12 +71,14 @@ def assert_equal_within_rounding(workdir, reference):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.thorough("gate")
 def test_eight_devices(name, alone, tmp_path):
     wait_for(launch([*RUNS[name], f"--workdir={tmp_path}"], 8))
     assert_equal_within_rounding(tmp_path, alone / name)
 
 
 @pytest.mark.parametrize("devices", [2, 3], ids=["by experts", "by rows"])
+@pytest.mark.thorough("by rows")
 def test_likelihoods_on_several_devices(devices, alone, tmp_path):
     shutil.copytree(alone / "density", tmp_path, dirs_exist_ok=True)
     (tmp_path / "results.json").unlink()
@@ -105,6 +107,7 @@ def test_two_processes_stop_save_and_resume_together(alone, tmp_path):
     assert_equal_within_rounding(tmp_path, alone / "gate")
 
 
+@pytest.mark.thorough
 def test_two_processes_learn_a_table_with_text(tmp_path):
     rows = [f"{n % 7},{'the wifi is down' if n % 2 else 'my invoice is wrong'} on day {n},{n % 2}" for n in range(1100)]
     (tmp_path / "rows.csv").write_text("\n".join(["floor,note,label", *rows]))
@@ -139,6 +142,7 @@ def test_a_bad_launch_is_refused_before_connecting(address, count, index, monkey
     assert ("ODDL_PROCESS_ID" if ":" in address else "HOST:PORT") in capsys.readouterr().err
 
 
+@pytest.mark.thorough
 def test_a_checkpoint_of_one_device_predicts_on_four(alone, tmp_path):
     np.save(tmp_path / "x.npy", image_sets.load("digits", tmp_path).x_test)
     wait_for(

@@ -64,6 +64,7 @@ def test_a_drift_estimator_learns_on(stored):
 
 @pytest.mark.long
 @pytest.mark.parametrize("name", CONTINUED)
+@pytest.mark.thorough("oddl", "oddl_random", "oddl_s", "finetune")
 def test_it_continues_as_its_release_did(stored, name, tmp_path):
     folder = stored / "format1-continued"
     recorded = np.load(folder / name / "recorded.npz")

@@ -160,6 +160,7 @@ def test_predictions_keep_columns_and_give_every_probability(trained, tmp_path, 
     ids=["counts", "weights", "sensors"],
 )
 @pytest.mark.long
+@pytest.mark.thorough("sensors", "weights")
 def test_late_features_all_reach_the_learner_through_a_few_layouts(row, recorded):
     x, _ = recorded(one_by_one(map(row, range(400)), ["a"] * 400))
     assert len(SIZES) <= 20 and len(x) == 400

@@ -120,6 +120,7 @@ def noisy_stream(rows=900):
         long("mdl_active", None),
     ],
 )
+@pytest.mark.thorough("mdl_active-None", "mdl_passive-None")
 def test_a_drift_classifier_follows_the_heavier_rows(method, settings):
     x, number, is_light = noisy_stream()
     y = number > 0

@@ -50,6 +50,7 @@ def dying_once(folder):
 
 @pytest.mark.long
 @pytest.mark.parametrize("method", ["ridge", "oddl_plus", "replay"])
+@pytest.mark.thorough("ridge", "replay")
 def test_workers_give_the_same_model_and_one_that_dies_costs_no_rows(cluster, method, tmp_path):
     x, y = rows(7003 if method != "replay" else 300, classes=6)
     order = np.argsort(y, kind="stable")
@@ -87,6 +88,7 @@ def test_a_workers_error_is_the_runs(cluster, tmp_path):
 
 @pytest.mark.long
 @pytest.mark.parametrize("changes_late", [False, True])
+@pytest.mark.thorough("False")
 def test_the_command_shares_a_table_on_a_cluster(cluster, changes_late, tmp_path):
     x, y = rows(6005)
     table = pd.DataFrame(x).add_prefix("x").assign(label=y, shop="north")
