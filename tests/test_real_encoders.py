@@ -11,6 +11,7 @@ from sklearn.datasets import load_sample_images
 
 from oddl_jax import load_encoder
 from oddl_jax.encoders.choice import DEFAULTS
+from oddl_jax.encoders.language import MULTILINGUAL
 
 pytestmark = pytest.mark.skipif(os.environ.get("ODDL_REAL_MODELS") != "1", reason="needs ODDL_REAL_MODELS=1")
 
@@ -52,6 +53,7 @@ def test_the_default_text_encoder_keeps_its_identity():
 
 
 @pytest.mark.parametrize("name", TEXT_MODELS)
+@pytest.mark.thorough(but=(DEFAULTS["text"], MULTILINGUAL))
 def test_text_models(name):
     import torch
     import transformers
@@ -73,6 +75,7 @@ def test_text_models(name):
 
 
 @pytest.mark.parametrize("name", IMAGE_MODELS)
+@pytest.mark.thorough(but=(DEFAULTS["image"],))
 def test_image_models(name):
     import torch
     import transformers
