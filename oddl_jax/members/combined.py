@@ -62,7 +62,7 @@ def combined(config: Config, spec: Spec, members: Sequence[Member], sample_rows:
         init=jax.jit(lambda key: State(ensemble.init(key), cache=fingerprints_of(no_rows, spec) if editor else ())),
         step=step,
         predict=ensemble.predict,
-        readout=lambda state: ensemble.solve(state.live),
+        readout=lambda state: ensemble.solve(state.live, learned=editor.learned(state) if editor else None),
         grow=lambda state: (editor.absorb(state) if editor else State(ensemble.absorb(state.live)), {}),
         usual_novelty=usual_novelty,
         widen=widen,

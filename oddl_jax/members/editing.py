@@ -45,8 +45,11 @@ class Editor:
 
     def absorb(self, state: Edited) -> Edited:
         """`Ensemble.absorb`, which keeps the rows' fingerprints too."""
-        arriving = self._prints(waiting_rows(state.live.intake))
-        return State(self._ensemble.absorb(state.live), cache=state.cache.join(arriving))
+        return State(self._ensemble.absorb(state.live), cache=self.learned(state))
+
+    def learned(self, state: Edited) -> Fingerprints:
+        """Of every row, waiting or not."""
+        return state.cache.join(self._prints(waiting_rows(state.live.intake)))
 
     def class_weights(self, state: Edited) -> np.ndarray:
         counts = np.asarray(state.live.intake.counts)

@@ -15,8 +15,9 @@ from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, combiner, compiling, devices, trees
 from oddl_jax.kernels.combiner import Combination
 from oddl_jax.kernels.precise import largest
-from oddl_jax.members import class_sample, fingerprints
+from oddl_jax.members import class_sample, fingerprints, repeats
 from oddl_jax.members.contract import Evidence, Member, TrainedMember
+from oddl_jax.members.fingerprints import Fingerprints
 from oddl_jax.members.intake import Absorption, Intake, IntakeState, Scaling
 from oddl_jax.settings.config import Config
 
@@ -140,11 +141,20 @@ class Ensemble:
                 members[member.name] = member.learn(members[member.name], block) if member.learn else ()
         return EnsembleState(plan.intake, members)
 
-    def solve(self, state: EnsembleState, experts: Any = None, withheld: WeightedRows | None = None) -> Readout:
-        """The trained member takes part if its `experts` are given, and the rows `withheld` from them."""
+    def solve(
+        self,
+        state: EnsembleState,
+        experts: Any = None,
+        withheld: WeightedRows | None = None,
+        learned: Fingerprints | None = None,
+    ) -> Readout:
+        """The trained member takes part if its `experts` are given, and the rows `withheld` from them.
+
+        The fingerprints of all rows `learned` show the copies of a row that the sample lacks.
+        """
         intake, states = self.absorb(state)
         counts = np.asarray(intake.counts)
-        sample, priorities = self._ordered_sample(intake, withheld)
+        sample, priorities = self._ordered_sample(intake, withheld, learned)
         first = slice(self.held_out_rows + (0 if withheld is None else len(withheld.y)))
         scaled = self.intake.scaled(intake.scaling, sample)
         solutions, evidence = {}, {}
@@ -245,9 +255,13 @@ class Ensemble:
     def _without_tokens(self, x: Any) -> Any:
         return x[:, ~self.spec.lies_in(self.spec.inputs)] if self.spec.inputs else x
 
-    def _ordered_sample(self, intake: IntakeState, withheld: WeightedRows | None) -> tuple[WeightedRows, np.ndarray]:
+    def _ordered_sample(
+        self, intake: IntakeState, withheld: WeightedRows | None, learned: Fingerprints | None
+    ) -> tuple[WeightedRows, np.ndarray]:
         """Its rows and their priorities: the withheld rows first, and then the classes in turns."""
         rows, priorities = class_sample.contents(intake.sample)
+        if learned is not None:
+            rows, priorities = repeats.joined(rows, priorities, learned, self.intake.spec)
         order = class_sample.in_turns(rows.y)
         if withheld is None:
             return rows.take(order), priorities[order]

@@ -55,6 +55,13 @@ def _keys(prints: Fingerprints) -> np.ndarray:
     return np.ascontiguousarray(prints.hashes).view(np.uint64)[:, 0] + prints.y.astype(np.uint64)
 
 
+def identities(prints: Fingerprints) -> np.ndarray:
+    """(N,) numbers that are equal for the copies of a labelled row."""
+    if prints.sketches is None:
+        return _keys(prints)
+    return _keys(prints) + np.ascontiguousarray(prints.sketches).view(np.uint64).sum(1)
+
+
 def find(held: Fingerprints, wanted: Fingerprints, any_weight: bool = False) -> np.ndarray:
     """(N,) the place in `held` of each row `wanted`, with its label and weight, or −1. No place is given twice."""
     keys, wanted_keys = _keys(held), _keys(wanted)

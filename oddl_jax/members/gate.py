@@ -167,12 +167,13 @@ class _Gate:
 
     def solve(self, state: GateState, sample: WeightedRows) -> GateSolution:
         """Without a given penalty, it is raised for as long as that clearly lowers the sample's leave-one-out error."""
-        best = _solved(state, self.settings.ridge or USUAL_RIDGE)
+        unit = _penalty_unit(sample.weights)
+        best = _solved(state, self.settings.ridge or unit * USUAL_RIDGE)
         if self.settings.ridge or self.spec.is_image or not len(sample.y):  # an image's many features take seconds
             return best
         rows = sample.take(slice(intake.ROWS_AT_ONCE))
         least_error = self._squared_error(best, rows)
-        while (larger := RIDGE_FACTOR * _last_solve(best).ridge) <= LARGEST_RIDGE:
+        while (larger := RIDGE_FACTOR * _last_solve(best).ridge) <= unit * LARGEST_RIDGE:
             candidate = _solved(state, larger)
             error = self._squared_error(candidate, rows)
             if error >= (1 - LEAST_GAIN) * least_error:
@@ -234,6 +235,12 @@ def _solved(state: GateState, strength: float) -> GateSolution:
     inverse = ridge_updates.Inverse(factor, np.zeros((0, len(factor)), np.float32), trace)
     penalty = float(ridge.penalty(float(trace), np.maximum(counts.sum(), ridge.TINY), strength))
     return GateSolution(state.extractor, regression, trees.Memo(LastSolve(inverse, strength, penalty)))
+
+
+def _penalty_unit(weights: np.ndarray) -> int:
+    """1 unless a tenth of the rows are heavy. The usual penalty would fit those too closely to be left out."""
+    heavy = np.quantile(weights, 0.9) if len(weights) else 1
+    return RIDGE_FACTOR ** int(np.log10(max(heavy / 3, 1)))
 
 
 def _last_solve(solution: GateSolution) -> LastSolve:
