@@ -96,3 +96,15 @@ def test_several_labels_are_refused_for_one_row_and_in_a_file(tmp_path):
 def test_a_missing_label_is_named(missing):
     with pytest.raises(OddlError, match="in row 2"):
         OnlineClassifier("ridge").fit(np.eye(4), np.array(["a", "b", missing, "a"], object))
+
+
+def test_a_row_that_is_no_dict_is_refused():
+    with pytest.raises(OddlError, match="must be a dict"):
+        DriftClassifier().learn_one("some text", "a")
+
+
+@pytest.mark.long
+def test_a_table_with_dates_and_no_rows_has_no_predictions():
+    table = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=20), "size": np.arange(20) % 3})
+    model = OnlineClassifier("ridge", settings={"gate.filters": 8}).fit(table, np.arange(20) % 2)
+    assert model.predict(table[:0]).tolist() == []

@@ -87,6 +87,14 @@ def test_scaled_weights_are_forgotten_and_merged_as_they_were_given(tmp_path):
     assert_alike(loaded, first, 0.02)
 
 
+def test_classes_of_different_weights_are_not_joined():
+    model = classifier(class_weight={1: 5}).fit(X, Y)
+    with pytest.raises(OddlError, match="differ in their class_weight"):
+        model.rename_labels({1: 0})
+    assert model.classes_.tolist() == [0, 1]
+    assert model.set_params(class_weight={0: 2, 1: 2}).rename_labels({1: 0}).class_weight == {0: 2}
+
+
 def test_class_weights_are_sample_weights_that_are_saved_and_renamed(tmp_path):
     by_row = UNEVEN * np.where(Y == 1, 5, 1)
     classifier(class_weight={np.int32(1): 5}).fit(X[:100], Y[:100], UNEVEN[:100]).save(tmp_path / "model")

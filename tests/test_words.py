@@ -136,6 +136,7 @@ def test_tfidf_matches_ridge_regression_and_its_leave_one_out_outputs():
 
     np.testing.assert_allclose(member.scores(solution, rows.x)[:, :3], outputs(rows.weights), atol=1e-4)
     left_out = outputs(rows.weights * (np.arange(24) != 5))[5]
+    left_out[rows.y[5]] *= 8 / 7  # its class is small
     np.testing.assert_allclose(member.held_out(solution, rows)[5, :3], left_out, atol=1e-4)
 
 

@@ -159,7 +159,7 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
 
     def rename_labels(self, names: Mapping[Any, Any]) -> Self:
         """As `Model.rename_labels`, in place. `positive` and the keys of `class_weight` are renamed too."""
-        self._correct(lambda model: model.rename_labels(names))
+        self._correct(lambda model: self._renamed(model, names))
         self.positive = names.get(self.positive, self.positive)
         if isinstance(self.class_weight, Mapping):
             self.class_weight = {names.get(label, label): weight for label, weight in self.class_weight.items()}
@@ -308,6 +308,13 @@ class OnlineClassifier(ClassifierMixin, BaseEstimator):
             later.classes_ = np.unique(labels + [label for label in declared if isinstance(label, str) == is_text])
             self.__dict__ = later.__dict__
         return self
+
+    def _renamed(self, model: Model, names: Mapping[Any, Any]) -> Model:
+        renamed = model.rename_labels(names)
+        weights = self.class_weight if isinstance(self.class_weight, Mapping) else {}
+        if len({(names.get(label, label), weights.get(label, 1)) for label in model.labels}) > len(renamed.labels):
+            raise OddlError("the classes to join differ in their class_weight. Give them one with set_params first")
+        return renamed
 
     def _learn_in_place(self, X: Any, y: Any, declared: Any, weights: Any, restart: bool) -> None:
         if restart:

@@ -21,6 +21,7 @@ MOST_ROWS = 5000
 PENALTY = 0.3
 INTERCEPT = 0.1  # the square of a constant feature
 LARGEST_WEIGHT = 10.0  # the fit already passes close to such a row
+SMALL_CLASS = 10  # rows
 COMMON_SHARE = 0.05  # an n-gram in more of the rows is multiplied faster as a dense column
 
 
@@ -58,6 +59,9 @@ def tfidf_member(spec: Spec) -> Member:
         values = chunks.apply_in_chunks(features, idf, rows.x)[is_filled]
         matrix = scipy.sparse.csc_array((values, (is_filled.nonzero()[0], columns)), (len(rows.y), buckets))
         duals, left_out = _dual_ridge(_products(matrix), _targets(rows, spec.num_classes), rows.weights)
+        # Without one of its few rows a class scores far lower than it will for a new row.
+        sizes = np.bincount(rows.y)[rows.y]
+        left_out[np.arange(len(sizes)), rows.y] *= np.where(sizes < SMALL_CLASS, sizes / np.maximum(sizes - 1, 1), 1)
         solution = jax.device_put(Solution(idf, matrix.T @ duals, INTERCEPT * duals.sum(0)))
         return solution._replace(left_out=trees.Memo(left_out))
 

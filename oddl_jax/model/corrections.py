@@ -51,7 +51,7 @@ def class_numbers(labels: list[Any], named: Iterable[Any]) -> list[int]:
     numbers = Vocabulary(labels).encode(values, "label", extend=False).tolist()
     if -1 in numbers:
         known = ", ".join(map(repr, labels[:10])) + ", ..." * (len(labels) > 10)
-        raise OddlError(f"the model has no label {values[numbers.index(-1)]!r}. It has {known or 'no classes'}")
+        raise OddlError(f"the model has learned no label {values[numbers.index(-1)]!r}. It has {known or 'no classes'}")
     return numbers
 
 

@@ -204,7 +204,7 @@ class Vectorizer:
             self._warn(chunk.source, "these columns of the model are absent, and are read as missing", gone)
         row = _first_bare_row(known, len(chunk))
         if row is not None:
-            cause = "the row has no value for any feature that the model knows. It has"
+            cause = "the row has no value for any feature that the model knows. Its columns are"
             self._warn(chunk.where(row), cause, chunk.names or [""])
 
     def _warn(self, where: str, cause: str, names: list[str]) -> None:
@@ -227,7 +227,7 @@ class Vectorizer:
                     block[row, feature] += weight
             x[:, slots.places] = block
         elif entry["kind"] == "date":
-            x[rows, place] = self._dates(chunk, column, entry)
+            x[rows, place] = np.reshape(self._dates(chunk, column, entry), (-1, width_of(entry)))
         elif entry["encoder"] == "hashed":
             x[rows, place] = hashing.hashed_words(_as_texts(column.listed()), entry["width"])
         elif entry["encoder"] == "ngrams" or name in self.word_places:

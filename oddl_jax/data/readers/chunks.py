@@ -76,6 +76,8 @@ def rows_at_once(columns: int) -> int:
 
 
 def from_record(record: Mapping[Any, Any]) -> Chunk:
+    if not hasattr(record, "items"):
+        raise OddlError(f"a row must be a dict of its features, such as {{'text': ...}}, not {record!r:.60}")
     columns = [Column(str(name), (value,)) for name, value in record.items()]
     return Chunk(columns, (0,), "x", records=True)
 
