@@ -31,12 +31,14 @@ import oddl_jax
 assert oddl_jax.train(oddl_jax.get_config("split_digits"), "run", quiet=True)["accuracy"] > 80
 """
 OPTIMISED_LOOP = """
+import sys
 from sklearn.datasets import load_digits
 import oddl_jax
 
 x, y = load_digits(return_X_y=True)
 order = y[:1400].argsort(kind="stable")
 assert oddl_jax.OnlineClassifier().fit(x[order], y[order]).score(x[1400:], y[1400:]) > 0.94
+assert not {"flax", "optax"} & set(sys.modules), "a table's first fit would wait for them"
 """
 
 

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from oddl_jax.core.spec import has_label
 from oddl_jax.errors import OddlError
+from oddl_jax.kernels.chunks import padded
 
 SHORT = 256
 
@@ -65,12 +66,6 @@ class WeightedRows(NamedTuple):
         return [WeightedRows._make(padded(column, length) for column in block) for block in self.in_blocks(length)]
 
 
-def padded(column: np.ndarray, length: int) -> np.ndarray:
-    if len(column) == length:
-        return column
-    return np.pad(column, [(0, length - len(column))] + [(0, 0)] * (column.ndim - 1))
-
-
 def join_batches(*batches: Batch) -> Batch:
     """Concatenates batches, such as the new rows and the replayed ones.
 
@@ -111,13 +106,10 @@ def make_batches(
     if y.shape != x.shape[:1]:
         raise OddlError(f"{len(x)} rows need labels of that shape, not {y.shape}")
     steps = -(-len(y) // batch_size) if count is None else count
-
     if steps * batch_size < len(y):
         raise OddlError(f"{len(y)} rows do not fit in {steps} batches of {batch_size}")
 
     def cut(column: np.ndarray) -> np.ndarray:
-        padded = np.zeros((steps * batch_size, *column.shape[1:]), column.dtype)
-        padded[: len(column)] = column
-        return padded.reshape(steps, batch_size, *column.shape[1:])
+        return padded(column, steps * batch_size).reshape(steps, batch_size, *column.shape[1:])
 
     return Batch._make([cut(x), cut(np.where(has_label(y), y, 0)), cut(has_label(y))])

@@ -21,19 +21,19 @@ def size_for(rows: int) -> int:
     return SMALL_CHUNK if rows <= CHUNK // 2 else CHUNK
 
 
+def padded(column: np.ndarray, length: int) -> np.ndarray:
+    if len(column) == length:
+        return column
+    return np.concatenate([column, np.zeros((length - len(column), *column.shape[1:]), column.dtype)])
+
+
 def in_chunks(function: Callable[[Any], Any], x: Any, size: int = CHUNK) -> Any:
     """`function` over the rows of x, which may be a pytree, padded to `size` at a time. Results are on the host."""
     count = len(jax.tree.leaves(x)[0])
 
     def one_chunk(start: int) -> Any:
-        rows = min(size, count - start)
-
-        def padded(column: np.ndarray) -> np.ndarray:
-            return np.concatenate(
-                [column[start : start + size], np.zeros((size - rows, *column.shape[1:]), column.dtype)]
-            )
-
-        return trees.take(jax.device_get(function(jax.tree.map(padded, x))), slice(rows))
+        chunk = jax.tree.map(lambda column: padded(column[start : start + size], size), x)
+        return trees.take(jax.device_get(function(chunk)), slice(count - start))
 
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *map(one_chunk, range(0, max(count, 1), size)))
 

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.core.batch import WeightedRows, padded
+from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.spec import Spec
+from oddl_jax.kernels.chunks import padded
 
 COUNT_ROUNDING = 1e-5  # the relative error of a float32 total of weights
 

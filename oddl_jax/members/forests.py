@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.core.batch import WeightedRows, padded
+from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.spec import Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import decision_trees, trees
+from oddl_jax.kernels.chunks import padded
 from oddl_jax.kernels.decision_trees import Scaled, Splits
 from oddl_jax.members import intake
 from oddl_jax.members.contract import Member

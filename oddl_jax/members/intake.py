@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from oddl_jax.core import memory
-from oddl_jax.core.batch import Batch, WeightedRows, padded
+from oddl_jax.core.batch import Batch, WeightedRows
 from oddl_jax.core.spec import Spans, Spec
 from oddl_jax.kernels import chunks, devices, features, scaling, trees
 from oddl_jax.members import class_sample
@@ -72,7 +72,7 @@ def waiting_rows(state: IntakeState) -> WeightedRows:
 
 def with_waiting(state: IntakeState, rows: WeightedRows) -> IntakeState:
     """The other slots are zeros, so that no copy of a row stays behind."""
-    x, y, weights = (padded(column, state.waiting.capacity) for column in rows)
+    x, y, weights = (chunks.padded(column, state.waiting.capacity) for column in rows)
     waiting = memory.Memory._make([x, y, np.zeros_like(y), np.int32(len(rows.y)), weights])
     return state._replace(waiting=jax.device_put(waiting))
 

@@ -24,7 +24,7 @@ def _usual_copies(distinct: pd.DataFrame) -> pd.Series:
 
 
 def _may_coincide(x: np.ndarray, count: int) -> bool:
-    """Whether `count` rows like these different ones would often be equal by chance, if their columns were independent."""
+    """Whether `count` rows like these would often be equal by chance, if their columns were independent."""
     flat = np.nan_to_num(x.reshape(len(x), -1))
     agreement = (flat == np.roll(flat, 1, 0)).mean(0).clip(min=1 / len(x))
     return count < FEWEST_ROWS or -np.log(agreement).sum() < CHANCE_FACTOR * np.log(count)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from oddl_jax.core.batch import WeightedRows, padded
+from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.spec import BUCKETS, Spec
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import chunks, devices, trees, words
@@ -151,7 +151,7 @@ class _Words:
             table = _added(table, recent[:RECENT_BUCKETS], counts[:RECENT_BUCKETS])
             recent, counts = recent[RECENT_BUCKETS:], counts[RECENT_BUCKETS:]
         recent = np.pad(recent, (0, RECENT_BUCKETS - len(recent)), constant_values=BUCKETS)
-        return WordSolution(table, *jax.device_put((totals, recent, padded(counts, RECENT_BUCKETS))))
+        return WordSolution(table, *jax.device_put((totals, recent, chunks.padded(counts, RECENT_BUCKETS))))
 
     def _looked_up(self, solution: WordSolution, ngrams: words.Ngrams) -> Array:
         """(K, C) the counts of one row's n-grams."""

@@ -11,12 +11,13 @@ import numpy as np
 
 from oddl_jax import forks
 from oddl_jax.core import loop
-from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches, padded
+from oddl_jax.core.batch import SHORT, Batch, WeightedRows, make_batches
 from oddl_jax.core.delay import Delayed, Queue, empty_queue
 from oddl_jax.core.learner import Info, Learner, State
 from oddl_jax.core.spec import Spans, Spec, has_label
 from oddl_jax.errors import OddlError
 from oddl_jax.kernels import compiling, devices, trees
+from oddl_jax.kernels.chunks import padded
 from oddl_jax.model import resizing
 from oddl_jax.model.factory import device_for, make_learner
 from oddl_jax.settings.config import Config

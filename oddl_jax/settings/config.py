@@ -179,9 +179,7 @@ class MixtureSettings(Section):
 
 @dataclasses.dataclass(frozen=True)
 class GateSettings(Section):
-    filters: int = setting(
-        0, "patch filters, of 18 features each (8 for vectors); 0 is 512 for colour or an encoder, else 256", high=2048
-    )
+    filters: int = setting(0, "filters of 18 features each (8 for vectors); 0 picks 128 to 512 by the data", high=2048)
     ridge: float = setting(0.0, "ridge penalty, as a multiple of a row's feature variance; 0 chooses one, from 0.05 up")
     features: str = setting(
         "auto", "scale vectors as an encoder's features, by their length; auto is with --encoder", among="auto yes no"

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from oddl_jax.core.batch import WeightedRows, padded
+from oddl_jax.core.batch import WeightedRows
 from oddl_jax.core.spec import Spec
+from oddl_jax.kernels.chunks import padded
 from oddl_jax.members import fingerprints
 
 WITHHELD_ROWS = 500  # the default of adapter.withheld

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from oddl_jax.core.batch import padded
+from oddl_jax.kernels.chunks import padded
 from oddl_jax.kernels.decision_trees import Scaled, Splits, scaled, splits_of
 from oddl_jax.methods.mdl_mixture.members import Targets
 
