@@ -17,6 +17,7 @@ SHARDS = 4
 WRONG_ROWS = 1000
 DROPPED_CLASSES = 10
 UPDATES = 250
+LONG_STREAM_ROWS = 99_999  # one short of a full block of rows, which would end the updates with a solve
 NOISE = 0.01  # on each feature of the repeated rows that make a long stream
 
 
@@ -109,7 +110,7 @@ def _updates_trial(method: str, class_weight: str | None, train: Rows, test: Row
 
 def updates() -> list[dict[str, Any]]:
     train, test = banking77()
-    repeated = train.take(np.arange(100_000) % len(train.y))
+    repeated = train.take(np.arange(LONG_STREAM_ROWS) % len(train.y))
     noise = NOISE * np.random.default_rng(0).standard_normal(repeated.x.shape, np.float32)
     long_stream = repeated._replace(x=repeated.x + noise)
     models = [("ridge", "balanced"), ("ridge", None), ("oddl_plus", None)]
