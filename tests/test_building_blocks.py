@@ -173,3 +173,11 @@ def test_a_memory_keeps_the_numbers_of_a_regression():
 def test_too_few_batches_are_refused():
     with pytest.raises(ValueError, match="do not fit"):
         parts.make_batches(np.zeros((5, 1)), np.zeros(5), 2, count=2)
+
+
+@pytest.mark.parametrize("count", [6, 5])
+def test_batches_keep_their_rows_when_the_caller_reuses_its_array(count):
+    x = np.ones((count, 2), np.float32)
+    batches = parts.make_batches(x, np.zeros(count, np.int32), 3)
+    x[:] = 0
+    assert batches.x.sum() == 2 * count

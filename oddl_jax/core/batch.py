@@ -110,6 +110,9 @@ def make_batches(
         raise OddlError(f"{len(y)} rows do not fit in {steps} batches of {batch_size}")
 
     def cut(column: np.ndarray) -> np.ndarray:
-        return padded(column, steps * batch_size).reshape(steps, batch_size, *column.shape[1:])
+        # `padded` may return the caller's own array, which the caller is free to reuse.
+        copied = np.zeros((steps * batch_size, *column.shape[1:]), column.dtype)
+        copied[: len(column)] = column
+        return copied.reshape(steps, batch_size, *column.shape[1:])
 
     return Batch._make([cut(x), cut(np.where(has_label(y), y, 0)), cut(has_label(y))])
