@@ -100,8 +100,8 @@ def _chunk(
 
     infos = trees.zeros_like_result(lambda: step(live, trees.take(batches, 0))[1], leading=(len(batches.y),))
     carry = _Carry(live, start, jnp.bool(False), infos)
-    program = jax.make_jaxpr(step)(live, trees.take(batches, 0)).jaxpr
-    if not devices.on_accelerator() and devices.is_slow_in_a_loop(program):
+    trace = jax.make_jaxpr(step)
+    if not devices.on_accelerator() and devices.is_slow_in_a_loop(trace(live, trees.take(batches, 0)).jaxpr):
         carry = advance(carry)
     else:
         carry = jax.lax.while_loop(goes_on, advance, carry)
